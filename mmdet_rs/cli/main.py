@@ -1,0 +1,29 @@
+"""The ``mmdet-rs`` program. Commands import their work lazily, so that ``--help`` answers at once."""
+
+import sys
+
+import typer
+
+from ..common.console import say
+from ..common.errors import UserError
+
+app = typer.Typer(
+    help="Find small objects in aerial and satellite images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+COMMANDS = [
+]
+for command in COMMANDS:
+    app.command()(command)
+
+
+def main() -> None:
+    """Run the program, turning a user's mistake into one line and exit status 1."""
+    try:
+        app()
+    except (UserError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Errors, safe writes and progress bars, for every layer."""

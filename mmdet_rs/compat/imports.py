@@ -1,0 +1,48 @@
+"""Hooks that act when OpenMMLab is imported, so that importing this package need not import it."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+
+class _OperatorFinder:
+    """Offers a stand-in for mmcv's compiled operators. Last on ``sys.meta_path``, so real ones always win."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        return spec_from_file_location(name, Path(__file__).with_name("mmcv_ext.py")) if name == "mmcv._ext" else None
+
+
+class _RegistryFinder:
+    """Has mmdet's registries import ``components`` at their first look-up, as they import mmdet's own."""
+
+    def __init__(self, components: str) -> None:
+        self.components = components
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == "mmdet.registry" else None
+        if spec is None or spec.origin is None:
+            return None
+        components = self.components
+
+        class Loader(SourceFileLoader):
+            def exec_module(self, module: ModuleType) -> None:
+                super().exec_module(module)
+                for registry in vars(module).values():
+                    if isinstance(registry, module.Registry) and registry.scope == "mmdet":
+                        registry._locations = [*registry._locations, components]
+
+        spec.loader = Loader(name, spec.origin)
+        return spec
+
+
+def attach(components: str) -> None:
+    """Make mmdet importable without compiled operators, and register the module ``components`` with it."""
+    sys.meta_path.append(_OperatorFinder())
+    if "mmengine" in sys.modules and find_spec("mmdet"):
+        import_module(components)
+    else:
+        sys.meta_path.insert(0, _RegistryFinder(components))

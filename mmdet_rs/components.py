@@ -1,0 +1,5 @@
+"""Importing this module registers every component with mmdet."""
+
+from . import models
+
+__all__ = ["models"]

@@ -1,0 +1,1 @@
+"""Hooks, checkpoints and optimiser set-up."""

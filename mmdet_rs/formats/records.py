@@ -1,0 +1,116 @@
+"""The record types that every reader returns and every writer takes, for labels and detections alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..geometry.boxes import is_horizontal
+
+if TYPE_CHECKING:
+    from shapely import Geometry
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The objects of one image, as parallel arrays.
+
+    Attributes:
+        corners: ``(n, 4, 2)`` float64, in pixels of the original image.
+        labels: ``(n,)`` int64 indices into the collection's classes.
+        scores: ``(n,)`` float64; NaN for labels.
+        difficult: ``(n,)`` bool.
+        crowd: ``(n,)`` bool; a region that holds many objects.
+        areas: ``(n,)`` float64, as the label file states them; NaN where it does not.
+    """
+
+    corners: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+    difficult: np.ndarray
+    crowd: np.ndarray
+    areas: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        corners: object = (),
+        labels: object = 0,
+        scores: object = np.nan,
+        difficult: object = False,
+        crowd: object = False,
+        areas: object = np.nan,
+    ) -> Objects:
+        """Build from anything array-like; a single value stands for every object."""
+        points = np.asarray(corners, np.float64).reshape(-1, 4, 2)
+        columns = (labels, np.int64), (scores, np.float64), (difficult, bool), (crowd, bool), (areas, np.float64)
+        return cls(points, *(np.full(len(points), values, dtype) for values, dtype in columns))
+
+    @classmethod
+    def concatenate(cls, parts: list[Objects]) -> Objects:
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls))) if parts else cls.of()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Objects:
+        return Objects(*(getattr(self, f.name)[rows] for f in fields(self)))
+
+    def with_corners(self, corners: np.ndarray) -> Objects:
+        return replace(self, corners=corners)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One image, of any size, with its objects.
+
+    Attributes:
+        name: Unique within its collection: the image's file name, with as many parent folders as it takes.
+        path: The image; None where there are only labels.
+        size: ``(width, height)``, where known.
+        region: The part that counts as labelled, in pixels; None for all of it.
+        split: ``train``, ``val`` or ``test``, where the data set publishes one.
+        labelled: False for an image that came with no labels, as opposed to one labelled as empty.
+        id: The image's number, where its format has one.
+    """
+
+    name: str
+    objects: Objects
+    path: Path | None = None
+    size: tuple[int, int] | None = None
+    region: Geometry | None = None
+    split: str | None = None
+    labelled: bool = True
+    id: int | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that a reader mended or left out. ``kind`` groups problems for counting."""
+
+    kind: str
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Collection:
+    """A data set's labels, or a detector's output. ``source`` is where it was read from, for messages."""
+
+    classes: tuple[str, ...]
+    scenes: list[Scene]
+    source: str = ""
+    format: str = ""
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def oriented(self) -> bool:
+        """Whether any box lies at an angle."""
+        return any(not is_horizontal(scene.objects.corners).all() for scene in self.scenes)

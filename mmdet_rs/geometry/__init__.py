@@ -1,0 +1,1 @@
+"""Box forms, overlap, suppression and windows."""

@@ -1,0 +1,1 @@
+"""Window grids, label cropping and merging across seams."""
