@@ -1,0 +1,197 @@
+"""One box for each object, from the detections of overlapping windows.
+
+Suppression by IoU cannot do this: it keeps fragments, whose IoU with the whole is low, and removes close neighbours.
+Instead, boxes from two windows are compared on the ground that both windows saw, and matched one to one. Boxes from
+one window are never merged, since the detector has already told them apart.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import shapely
+from numba import njit
+
+from ..formats.records import Objects
+from ..geometry.boxes import fit_boxes, quad_area, to_corners
+from ..geometry.overlap import box_iou, overlapping_pairs
+from ..geometry.windows import Window
+
+# A box may be cut if it comes this close to a seam: pixels, plus a share of its own extent.
+_MARGIN, _MARGIN_SHARE = 2.0, 0.1
+# The least IoU, on common ground, of two views of an object. Matching is one to one, so it can be low.
+_AGREEMENT = 0.3
+# A cut box leads its group only if it scores this many times as much as every whole one.
+_CUT_HANDICAP = 4.0
+# A part that scores less than this share of its group's best does not shape the joined box.
+_WEAK = 0.05
+# A stray fragment belongs to a box that covers this share of it.
+_COVERED = 0.6
+
+
+@dataclass(frozen=True)
+class _Views:
+    """Every window's detections, in scene pixels. Rectangles are ``x1, y1, x2, y2``."""
+
+    objects: Objects
+    oriented: bool
+    part: np.ndarray  # The index of each box's window.
+    field: np.ndarray  # That window's rectangle, endless where it meets the scene's border.
+    extent: np.ndarray  # The rectangle around the box.
+    visible: np.ndarray  # The extent, clipped to the field.
+    cut: np.ndarray  # Whether the box comes close to a seam.
+
+    @classmethod
+    def of(cls, parts: Sequence[tuple[Window, Objects]], scene_size: tuple[int, int], oriented: bool) -> "_Views":
+        objects = Objects.concatenate([found for _, found in parts])
+        part = np.repeat(np.arange(len(parts)), [len(found) for _, found in parts])
+        fields = np.array([window.bounds for window, _ in parts], np.float64).reshape(-1, 4)
+        objects = objects.with_corners(objects.corners + fields[part, None, :2])
+        fields[:, :2][fields[:, :2] <= 0] = -np.inf
+        fields[:, 2:][fields[:, 2:] >= scene_size] = np.inf
+        field, extent = fields[part], fit_boxes(objects.corners, oriented=False)
+        margin = _MARGIN + _MARGIN_SHARE * (extent[:, 2:] - extent[:, :2])
+        cut = ~_holds(field, extent + np.hstack([-margin, margin]))
+        return cls(objects, oriented, part, field, extent, _clip(extent, field), cut)
+
+    def shapes(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.objects.corners[rows] if self.oriented else self.extent[rows]
+
+    def area_seen_by(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The area of each box that another box should match: if that one is cut, only what both windows see."""
+        area = quad_area(self.objects.corners[rows])
+        seen = _clip(self.visible[rows], self.field[others])
+        partly = self.cut[others] & (seen != self.extent[rows]).any(1)
+        seen = to_corners(seen[partly]) if self.oriented else seen[partly]
+        area[partly] *= box_iou(self.shapes(rows[partly]), seen, aligned=True, mode="iof")
+        return area
+
+
+def merge_windows(parts: Sequence[tuple[Window, Objects]], scene_size: tuple[int, int], oriented: bool) -> Objects:
+    """Merge the detections of a scene's windows.
+
+    Args:
+        parts: Each window with its detections, **in that window's pixels**. A window may come more than once, as
+            with flipped copies.
+        scene_size: ``(width, height)``.
+        oriented: Whether boxes have an angle.
+
+    Returns:
+        The objects in scene pixels, by falling score. Each has the best score among its views.
+    """
+    views = _Views.of(parts, scene_size, oriented)
+    found = views.objects
+    if sum(len(objects) > 0 for _, objects in parts) > 1:
+        first, second = _candidates(views)
+        found = _resolve(views, _group(first, second, views.part), first, second)
+    return found[np.argsort(-found.scores, kind="stable")]
+
+
+def _clip(rectangles: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return np.clip(rectangles, limits[:, [0, 1, 0, 1]], limits[:, [2, 3, 2, 3]])
+
+
+def _holds(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    return ((outer[:, :2] <= inner[:, :2]) & (inner[:, 2:] <= outer[:, 2:])).all(1)
+
+
+def _candidates(views: _Views) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of boxes that may show one object, the likeliest first."""
+    objects = views.objects
+    pairs = []
+    for label in np.unique(objects.labels):
+        rows = np.flatnonzero(objects.labels == label)
+        i, j, shared = overlapping_pairs(views.shapes(rows), views.shapes(rows))
+        across = (views.part[rows[i]] < views.part[rows[j]]) & (shared > 0)
+        pairs.append((rows[i[across]], rows[j[across]], shared[across]))
+    i, j, shared = map(np.concatenate, zip(*pairs))
+    area_i, area_j = views.area_seen_by(i, j), views.area_seen_by(j, i)
+    shared = np.minimum(shared, np.minimum(area_i, area_j))
+    agreement = shared / np.maximum(area_i + area_j - shared, 1e-12)
+    i, j, shared, agreement = (column[agreement >= _AGREEMENT] for column in (i, j, shared, agreement))
+    # Scores count, or a faint near-copy would take a confident box's partner. The last factor only breaks ties.
+    likelihood = agreement**4 * np.minimum(objects.scores[i], objects.scores[j]) * shared**0.01
+    order = np.lexsort((j, i, -likelihood))
+    return i[order], j[order]
+
+
+@njit(cache=True, nogil=True)
+def _group(first: np.ndarray, second: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """Join the pairs in turn, unless a group would hold two boxes of one window. Returns each box's group."""
+    group, ring = np.arange(len(part)), np.arange(len(part))  # Following ``ring`` visits the members of a group.
+    for pair in range(len(first)):
+        i, j = first[pair], second[pair]
+        a, b, clash = i, j, group[i] == group[j]
+        while not clash:
+            clash = part[a] == part[b]
+            b = ring[b]
+            if b == j:
+                a = ring[a]
+                if a == i:
+                    break
+        if not clash:
+            while group[b] != group[i]:
+                group[b] = group[i]
+                b = ring[b]
+            ring[i], ring[j] = ring[j], ring[i]
+    return group
+
+
+def _resolve(views: _Views, group: np.ndarray, first: np.ndarray, second: np.ndarray) -> Objects:
+    """One box for each group: its best whole view, or else its parts joined."""
+    scores, count = views.objects.scores, len(group)
+    order = np.argsort(-np.where(views.cut, scores / _CUT_HANDICAP, scores), kind="stable")
+    rank = np.empty(count, np.int64)
+    rank[order] = np.arange(count)
+    _, leading, group = np.unique(group[order], return_index=True, return_inverse=True)
+    leaders, group = order[leading], group[rank]
+    best = np.full(len(leaders), -np.inf)
+    np.maximum.at(best, group, scores)
+    merged = replace(views.objects[leaders], scores=best)
+
+    # A part adds nothing if another's window saw all of it; of two that saw each other, the better one stays.
+    needed = views.cut[leaders][group] & (scores >= _WEAK * best[group])
+    inside = (group[first] == group[second]) & needed[first] & needed[second]
+    i, j = first[inside], second[inside]
+    i_seen, j_seen = _holds(views.field[j], views.visible[i]), _holds(views.field[i], views.visible[j])
+    i_yields = i_seen & ~(j_seen & (rank[i] < rank[j]))
+    needed[i[i_yields]] = needed[j[j_seen & ~i_yields]] = False
+    pieces = np.flatnonzero(needed)
+    merged.corners[group[pieces]] = views.objects.corners[pieces]
+    pieces = pieces[np.bincount(group[pieces])[group[pieces]] > 1]
+    if len(pieces):
+        pieces = pieces[np.argsort(group[pieces], kind="stable")]
+        joined, index = np.unique(group[pieces], return_inverse=True)
+        merged.corners[joined] = _join(views, pieces, index)
+    return merged[~_strays(views, merged, leaders, group)]
+
+
+def _join(views: _Views, pieces: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Corners of the smallest box around each run of pieces with the same ``index``, which counts up from 0."""
+    visible, starts = views.visible[pieces], np.flatnonzero(np.diff(index, prepend=-1))
+    around = np.hstack([np.minimum.reduceat(visible[:, :2], starts), np.maximum.reduceat(visible[:, 2:], starts)])
+    corners = to_corners(around)
+    if views.oriented:
+        seen = shapely.intersection(shapely.polygons(views.objects.corners[pieces]), shapely.box(*visible.T))
+        boxes = shapely.oriented_envelope(shapely.geometrycollections(seen, indices=index))
+        solid = shapely.get_num_coordinates(boxes) == 5
+        corners[solid] = shapely.get_coordinates(boxes[solid]).reshape(-1, 5, 2)[:, :4]
+    return corners
+
+
+def _strays(views: _Views, merged: Objects, leaders: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Which groups are unmatched fragments of another object, as when a cut lorry is taken for a car."""
+    suspects = np.flatnonzero(views.cut[leaders])
+    shapes = merged.corners if views.oriented else fit_boxes(merged.corners, oriented=False)
+    i, owner, shared = overlapping_pairs(shapes[suspects], shapes)
+    i, area = suspects[i], quad_area(merged.corners)
+    likely = (shared >= _COVERED * area[i]) & (area[owner] > area[i])
+    likely &= merged.scores[owner] * _CUT_HANDICAP >= merged.scores[i]
+    i, owner = i[likely], owner[likely]
+    # The seam runs through the owner, whose window had the whole fragment in view and found nothing like it.
+    fragment, whole = leaders[i], leaders[owner]
+    stray = ~_holds(views.field[fragment], views.extent[whole])
+    stray &= _holds(views.field[whole], _clip(fit_boxes(merged.corners[i], oriented=False), views.field[fragment]))
+    windows = views.part.max() + 1
+    stray &= ~np.isin(i * windows + views.part[whole], group * windows + views.part)
+    return np.bincount(i[stray], minlength=len(merged)) > 0
