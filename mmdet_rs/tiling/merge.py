@@ -14,13 +14,14 @@ from numba import njit
 
 from ..formats.records import Objects
 from ..geometry.boxes import fit_boxes, quad_area, to_corners
-from ..geometry.overlap import box_iou, overlapping_pairs
+from ..geometry.overlap import BoxTree, Pairs, box_iou, join_pairs, overlapping_pairs, tabulate
 from ..geometry.windows import Window
 
 # A box may be cut if it comes this close to a seam: pixels, plus a share of its own extent.
 _MARGIN, _MARGIN_SHARE = 2.0, 0.1
-# The least IoU, on common ground, of two views of an object. Matching is one to one, so it can be low.
-_AGREEMENT = 0.3
+# The least IoU, on common ground, of two views of an object. Matching is one to one, so it can be low. Two cut views
+# may differ more: the horizontal boxes around the halves of a slanting ship lie on opposite sides of its middle.
+_AGREEMENT, _CUT_AGREEMENT = 0.3, 0.1
 # A cut box leads its group only if it scores this many times as much as every whole one.
 _CUT_HANDICAP = 4.0
 # A part that scores less than this share of its group's best does not shape the joined box.
@@ -98,21 +99,25 @@ def _holds(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
 def _candidates(views: _Views) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of boxes that may show one object, the likeliest first."""
     objects = views.objects
+    table = tabulate(views.shapes(slice(None)), objects.labels)
     pairs = []
-    for label in np.unique(objects.labels):
-        rows = np.flatnonzero(objects.labels == label)
-        i, j, shared = overlapping_pairs(views.shapes(rows), views.shapes(rows))
-        across = (views.part[rows[i]] < views.part[rows[j]]) & (shared > 0)
-        pairs.append((rows[i[across]], rows[j[across]], shared[across]))
-    i, j, shared = map(np.concatenate, zip(*pairs))
+    for i, j, shared in BoxTree(table).overlaps(table):
+        across = views.part[i] < views.part[j]
+        pairs.append(_agreeing(views, i[across], j[across], shared[across]))
+    i, j, likelihood = join_pairs(pairs)
+    order = np.lexsort((j, i, -likelihood))
+    return i[order], j[order]
+
+
+def _agreeing(views: _Views, i: np.ndarray, j: np.ndarray, shared: np.ndarray) -> Pairs:
+    """The pairs that agree on common ground, with how likely each is to be one object."""
     area_i, area_j = views.area_seen_by(i, j), views.area_seen_by(j, i)
     shared = np.minimum(shared, np.minimum(area_i, area_j))
     agreement = shared / np.maximum(area_i + area_j - shared, 1e-12)
-    i, j, shared, agreement = (column[agreement >= _AGREEMENT] for column in (i, j, shared, agreement))
+    enough = agreement >= np.where(views.cut[i] & views.cut[j], _CUT_AGREEMENT, _AGREEMENT)
+    i, j, shared, agreement = (column[enough] for column in (i, j, shared, agreement))
     # Scores count, or a faint near-copy would take a confident box's partner. The last factor only breaks ties.
-    likelihood = agreement**4 * np.minimum(objects.scores[i], objects.scores[j]) * shared**0.01
-    order = np.lexsort((j, i, -likelihood))
-    return i[order], j[order]
+    return i, j, agreement**4 * np.minimum(views.objects.scores[i], views.objects.scores[j]) * shared**0.01
 
 
 @njit(cache=True, nogil=True)
@@ -172,7 +177,8 @@ def _join(views: _Views, pieces: np.ndarray, index: np.ndarray) -> np.ndarray:
     around = np.hstack([np.minimum.reduceat(visible[:, :2], starts), np.maximum.reduceat(visible[:, 2:], starts)])
     corners = to_corners(around)
     if views.oriented:
-        seen = shapely.intersection(shapely.polygons(views.objects.corners[pieces]), shapely.box(*visible.T))
+        fields = _clip(views.extent[pieces] + (-1, -1, 1, 1), views.field[pieces])
+        seen = shapely.intersection(shapely.polygons(views.objects.corners[pieces]), shapely.box(*fields.T))
         boxes = shapely.oriented_envelope(shapely.geometrycollections(seen, indices=index))
         solid = shapely.get_num_coordinates(boxes) == 5
         corners[solid] = shapely.get_coordinates(boxes[solid]).reshape(-1, 5, 2)[:, :4]
@@ -181,17 +187,23 @@ def _join(views: _Views, pieces: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 def _strays(views: _Views, merged: Objects, leaders: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Which groups are unmatched fragments of another object, as when a cut lorry is taken for a car."""
-    suspects = np.flatnonzero(views.cut[leaders])
-    shapes = merged.corners if views.oriented else fit_boxes(merged.corners, oriented=False)
-    i, owner, shared = overlapping_pairs(shapes[suspects], shapes)
-    i, area = suspects[i], quad_area(merged.corners)
-    likely = (shared >= _COVERED * area[i]) & (area[owner] > area[i])
+    cut, area = views.cut[leaders], quad_area(merged.corners)
+    extent = fit_boxes(merged.corners, oriented=False)
+    shapes = merged.corners if views.oriented else extent
+    i, owner, shared = overlapping_pairs(shapes[cut], shapes)
+    i = np.flatnonzero(cut)[i]
+    likely = (shared >= _COVERED * area[i]) & (~cut[owner] | (area[owner] > area[i]))
     likely &= merged.scores[owner] * _CUT_HANDICAP >= merged.scores[i]
+    # The seam runs through the owner, unless the two are much the same box.
+    likely &= ~_holds(views.field[leaders[i]], extent[owner]) | (shared >= _COVERED * area[owner])
     i, owner = i[likely], owner[likely]
-    # The seam runs through the owner, whose window had the whole fragment in view and found nothing like it.
-    fragment, whole = leaders[i], leaders[owner]
-    stray = ~_holds(views.field[fragment], views.extent[whole])
-    stray &= _holds(views.field[whole], _clip(fit_boxes(merged.corners[i], oriented=False), views.field[fragment]))
+
+    # One of the owner's windows must have had the whole fragment in view, and found nothing like it.
+    sizes = np.bincount(group)
+    pair = np.repeat(np.arange(len(i)), sizes[owner])
+    nth = np.arange(len(pair)) - np.searchsorted(pair, pair)
+    i, witness = i[pair], np.argsort(group, kind="stable")[(np.cumsum(sizes) - sizes)[owner[pair]] + nth]
+    in_view = _holds(views.field[witness], _clip(extent[i], views.field[leaders[i]]))
     windows = views.part.max() + 1
-    stray &= ~np.isin(i * windows + views.part[whole], group * windows + views.part)
-    return np.bincount(i[stray], minlength=len(merged)) > 0
+    matched = np.isin(i * windows + views.part[witness], group * windows + views.part)
+    return np.bincount(i[in_view & ~matched], minlength=len(merged)) > 0
