@@ -29,7 +29,7 @@ def shortened(whole, seen):
 
 
 def look(truth, windows, oriented, labels=0, scores=0.9, least=0.0):
-    """Each window with the boxes of whatever shows in it, in its pixels. Parts under ``least`` of an object are missed."""
+    """Each window with the boxes of what shows in it, in its pixels. Parts under ``least`` of an object are missed."""
     truth = np.array(truth, object)
     labels, scores = np.broadcast_to(labels, len(truth)), np.broadcast_to(scores, len(truth))
     tree, parts = shapely.STRtree(truth), []

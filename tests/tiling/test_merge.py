@@ -69,10 +69,10 @@ def test_t3_an_object_wider_than_the_overlap_gives_one_whole_box(oriented, shape
 def test_t4_crossed_thin_boxes_and_ships_moored_at_45_degrees_all_survive(oriented, length):
     for x, y in itertools.product(range(60, 220, 19), range(60, 220, 31)):
         crossed = [rectangle(x, y, length, 4, 45), rectangle(x, y, length, 4, -40)]
-        assert_one_box_each(merged(crossed, oriented), crossed, oriented)
         moored = [rectangle(x + step, y + step, length, length / 8, -45) for step in np.arange(10) * length / 11]
         if length > 32:  # No window holds a ship. Our horizontal heads learn the clipped box of a cut object.
-            moored = outline(moored, oriented)
+            crossed, moored = outline(crossed, oriented), outline(moored, oriented)
+        assert_one_box_each(merged(crossed, oriented), crossed, oriented)
         for scores in (0.9, np.linspace(0.4, 0.95, 10)):
             assert_one_box_each(merged(moored, oriented, scores=scores), moored, oriented)
 
@@ -143,7 +143,7 @@ def test_noisy_missing_and_misnamed_fragments_leave_one_confident_box_each(orien
 def test_boxes_from_one_window_pass_through_in_scene_pixels():
     corners = corners_of([rectangle(20, 20, 10, 10), rectangle(21, 20, 10, 10)])
     parts = [(Window(96, 0, 128, 128), Objects.of(corners, 0, [0.4, 0.8])), (WINDOWS[0], Objects.of())]
-    np.testing.assert_array_equal(merge_windows(parts, SCENE, False).corners, corners[::-1] + (96, 0))
+    np.testing.assert_array_equal(merge_windows(parts, SCENE, False).corners, np.add(corners[::-1], (96, 0)))
 
 
 @both_kinds
