@@ -1,1 +1,7 @@
 """Registered network components."""
+
+from .layers.deform import FastDCNv2
+
+__all__ = [
+    "FastDCNv2",
+]

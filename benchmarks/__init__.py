@@ -1,0 +1,1 @@
+"""Times this project beside its peers. Run ``python -m benchmarks [topic...]`` from the repository's root."""

@@ -1,0 +1,1 @@
+"""The CPU backend: Numba samples the input, and oneDNN multiplies."""

@@ -1,0 +1,148 @@
+"""The operator's entry points, and the choice of backend."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from ..common.errors import UserError
+from . import mmcv_backend, torch_backend
+from .spec import Spec, check, pair
+
+BACKENDS = ("cpu", "triton", "mmcv", "torch")
+Backend = Callable[[Tensor, Tensor, Tensor, Tensor | None, Spec], Tensor]
+
+
+def deform_conv2d(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    deform_groups: int = 1,
+    backend: str = "auto",
+) -> Tensor:
+    """Modulated deformable convolution, with the arguments of mmcv's ``modulated_deform_conv2d``.
+
+    Samples outside the input are zero, as are those at a NaN or infinite offset.
+
+    Args:
+        x: ``(N, C, H, W)``, in any memory layout.
+        offset: ``(N, 2·G·K, H_out, W_out)`` in pixels: a (y, x) pair for each of G deform groups and K taps.
+        mask: ``(N, G·K, H_out, W_out)``, the factor on each sample.
+        weight: ``(C_out, C / groups, kernel height, kernel width)``.
+        bias: ``(C_out,)``.
+        backend: ``auto``, or one of ``BACKENDS``. Tracing and export always use ``torch``.
+
+    Returns:
+        ``(N, C_out, H_out, W_out)``, channels-last if ``x`` is. Under autocast it has autocast's type.
+    """
+    spec = _spec(weight, stride, padding, dilation, groups, deform_groups, logits=False)
+    return _run(x, {"offset": (offset, 2), "mask": (mask, 1)}, weight, bias, spec, backend)
+
+
+def deform_conv2d_packed(
+    x: Tensor,
+    field: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    deform_groups: int = 1,
+    backend: str = "auto",
+) -> Tensor:
+    """``deform_conv2d`` on the raw output of a layer's offset convolution, which saves splitting it.
+
+    ``field`` is ``(N, 3·G·K, H_out, W_out)``: the offsets, then the masks before their sigmoid.
+    """
+    spec = _spec(weight, stride, padding, dilation, groups, deform_groups, logits=True)
+    return _run(x, {"field": (field, 3)}, weight, bias, spec, backend)
+
+
+def choose_backend(device: torch.device | str) -> str:
+    """The backend that ``auto`` stands for on a device."""
+    return _best_backend(torch.device(device).type)
+
+
+@cache
+def _best_backend(device_type: str) -> str:
+    if device_type == "cpu" and find_spec("numba"):
+        return "cpu"
+    if device_type == "cuda":
+        # mmcv comes first because the Triton kernels have yet to be checked on a GPU.
+        if mmcv_backend.available("cuda"):
+            return "mmcv"
+        if find_spec("triton"):
+            return "triton"
+    return "torch"
+
+
+@cache
+def _load(backend: str) -> Backend:
+    if backend in ("torch", "mmcv"):
+        return torch_backend.convolve if backend == "torch" else mmcv_backend.convolve
+    needs = "numba" if backend == "cpu" else "triton"
+    if not find_spec(needs):
+        raise UserError(f"deform_conv2d: the {backend} backend needs {needs}; run: pip install {needs}")
+    return import_module(f"{__package__}.{backend}.function").convolve
+
+
+def _spec(
+    weight: Tensor,
+    stride: int | Sequence[int],
+    padding: int | Sequence[int],
+    dilation: int | Sequence[int],
+    groups: int,
+    deform_groups: int,
+    logits: bool,
+) -> Spec:
+    if weight.dim() != 4:
+        raise UserError(f"deform_conv2d: weight has shape {tuple(weight.shape)}; give (out, in, height, width)")
+    kernel = int(weight.shape[2]), int(weight.shape[3])
+    pairs = pair(stride, "stride"), pair(padding, "padding", least=0), pair(dilation, "dilation")
+    return Spec(kernel, *pairs, groups, deform_groups, logits)
+
+
+def _autocast_dtype(device_type: str) -> torch.dtype | None:
+    if device_type not in ("cpu", "cuda"):
+        return None
+    if hasattr(torch, "get_autocast_dtype"):
+        return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+    if device_type == "cpu":  # torch before 2.4
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+
+
+def _run(
+    x: Tensor, maps: dict[str, tuple[Tensor, int]], weight: Tensor, bias: Tensor | None, spec: Spec, backend: str
+) -> Tensor:
+    if backend != "auto" and backend not in BACKENDS:
+        raise UserError(f"deform_conv2d: unknown backend {backend!r}; choose from auto, {', '.join(BACKENDS)}")
+    low = _autocast_dtype(x.device.type)
+    if low is not None and x.dtype != torch.float64:
+        x, weight = x.to(low), weight.to(low)
+    tracing = torch.jit.is_tracing() or torch.onnx.is_in_onnx_export() or type(x).__name__ == "FakeTensor"
+    if not tracing:
+        check(x, weight, bias, spec, maps)
+    if tracing or x.shape[0] == 0:
+        backend = "torch"
+    elif backend == "auto":
+        backend = choose_backend(x.device)
+    with nullcontext() if low is None else torch.autocast(x.device.type, enabled=False):
+        parts = [tensor for tensor, _ in maps.values()]
+        field = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        out = _load(backend)(x, field, weight, None if bias is None else bias.to(x.dtype), spec)
+    if tracing:
+        return out
+    channels_last = x.stride(1) == 1 and x.shape[1] > 1
+    return out.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
