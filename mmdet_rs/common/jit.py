@@ -6,7 +6,7 @@ from typing import Any
 from numba import njit
 
 
-def jit(cache: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+def jit(cache: bool = True, compiler: Callable[..., Any] = njit, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """``numba.njit``, which caches beside the source or else in the user's cache folder.
 
     Numba raises on import if it can write to neither, as in a read-only container. This compiles afresh instead.
@@ -14,8 +14,8 @@ def jit(cache: bool = True, **options: Any) -> Callable[[Callable[..., Any]], An
 
     def decorate(function: Callable[..., Any]) -> Any:
         try:
-            return njit(cache=cache, **options)(function)
+            return compiler(cache=cache, **options)(function)
         except RuntimeError:
-            return njit(**options)(function)
+            return compiler(**options)(function)
 
     return decorate

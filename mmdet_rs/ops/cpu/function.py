@@ -1,82 +1,75 @@
 """The CPU backend's autograd function: it samples a cache-sized chunk of columns, then multiplies it."""
 
-from collections.abc import Iterator
+import ctypes
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
 from ...common.errors import UserError
 from ..spec import Spec, exact_dtype
 from . import kernels, threads
+from .products import products
 
-CHUNK_BYTES = 8 << 20
-LEAST_ROWS = 1024  # oneDNN repacks the weight for every product, so shorter chunks would not repay it
-MOST_PIECES = 16
-
-
-def _flat(tensor: Tensor) -> np.ndarray:
-    """The memory of a dense tensor, as the kernels take it."""
-    memory = tensor.detach().as_strided((tensor.numel(),), (1,))
-    return (memory.view(torch.int16) if tensor.dtype == torch.bfloat16 else memory).numpy()
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    """``(N, C, H, W)`` as contiguous ``(N, H·W, C)``; no copy if it is channels-last."""
-    return tensor.permute(0, 2, 3, 1).contiguous().flatten(1, 2)
-
-
-def _as_map(rows: Tensor, channels: int) -> Tensor:
-    """Contiguous rows as a channels-last map, one pixel high."""
-    return rows.view(1, 1, -1, channels).permute(0, 3, 1, 2)
-
-
-class _Job:
-    """One convolution, cut into chunks of columns, and each chunk into tasks for the threads."""
-
-    def __init__(self, x: Tensor, field: Tensor, weight: Tensor, spec: Spec) -> None:
-        self.batch, channels, height, width = x.shape
-        self.positions, self.taps = field.shape[2] * field.shape[3], spec.taps
-        steps = (self.positions, 1) if field.is_contiguous() else (1, field.shape[1])
-        settings = *spec.kernel, *spec.stride, *spec.padding, *spec.dilation, spec.deform_groups, spec.logits
-        sizes = kernels.Shape(height, width, channels, field.shape[3], self.positions, *settings, *steps)
-
-        rows = max(CHUNK_BYTES // (self.taps * channels * x.element_size()), LEAST_ROWS)
-        self.images = _even_step(self.batch, max(rows // self.positions, 1))
-        self.rows = _even_step(self.positions, rows)
-        self.pieces = min(torch.get_num_threads() // np.gcd(torch.get_num_threads(), self.images), MOST_PIECES)
-        self.columns = x.new_empty(self.images * self.rows, self.taps * channels)
-        self.arrays = _flat(x), _flat(field), _flat(self.columns), tuple(map(int, sizes))
-
-        # The product is written as a convolution: torch gives those to oneDNN, which is faster than its BLAS.
-        weight = weight.permute(0, 2, 3, 1).contiguous()
-        self.span = 1 if spec.groups == 1 else self.taps
-        self.depth = self.taps * channels // self.span
-        self.weight = weight.view(len(weight), 1, self.span, -1).permute(0, 3, 1, 2)
-
-    def image_runs(self) -> Iterator[range]:
-        return (range(start, min(start + self.images, self.batch)) for start in range(0, self.batch, self.images))
-
-    def chunks(self, images: range) -> Iterator[tuple[slice, Tensor, list[tuple[Any, ...]]]]:
-        """Each chunk's rows of the output, its columns as a map, and the kernels' arguments by image and piece."""
-        for first in range(0, self.positions, self.rows):
-            count = min(self.rows, self.positions - first)
-            edges = [count * piece // self.pieces * self.taps for piece in range(self.pieces + 1)]
-            tasks = [
-                (*self.arrays, image, first * self.taps + low, first * self.taps + high, i * count * self.taps + low)
-                for i, image in enumerate(images)
-                for low, high in zip(edges, edges[1:])
-            ]
-            start, total = images[0] * self.positions + first, len(images) * count
-            yield slice(start, start + total), _as_map(self.columns[:total], self.depth), tasks
+THREAD_BYTES = 4 << 20  # each thread's part of a chunk of columns
+LEAST_ROWS = 1024  # oneDNN repacks the weight for every product, which a shorter chunk would not repay
+MOST_SUMS = 16  # private copies of one image's gradient
 
 
 def _even_step(total: int, most: int) -> int:
     """The step, no longer than ``most``, that cuts ``total`` into the fewest and most equal parts."""
-    return -(total // -(-(total // -most)))
+    return math.ceil(total / math.ceil(total / most))
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    """``(N, C, H, W)`` as contiguous ``(N·H·W, C)``; a view if it is channels-last."""
+    return tensor.permute(0, 2, 3, 1).contiguous().view(-1, tensor.shape[1])
+
+
+class _Sampler:
+    """Cuts a convolution into chunks, each of several whole images or part of one, and runs a kernel on them."""
+
+    def __init__(self, kernel: Callable[[Any], None], x: Tensor, field: Tensor, spec: Spec) -> None:
+        self.kernel = kernels.compiled(kernel, *(str(tensor.dtype).removeprefix("torch.") for tensor in (x, field)))
+        self.x, self.field, self.threads = x, field, torch.get_num_threads()
+        self.batch, channels, height, width = x.shape
+        self.positions = field.shape[2] * field.shape[3]
+        steps = (self.positions, 1) if field.is_contiguous() else (1, field.shape[1])
+        settings = *spec.kernel, *spec.stride, *spec.padding, *spec.dilation, spec.deform_groups, spec.logits
+        self.sizes = height, width, channels, field.shape[3], self.positions, *settings, *steps
+
+        most = max(self.threads * THREAD_BYTES // (spec.taps * channels * x.element_size()), LEAST_ROWS)
+        self.images = _even_step(self.batch, max(most // self.positions, 1))
+        if self.images > self.threads:
+            self.images -= self.images % self.threads
+        self.count = _even_step(self.positions, most)
+        self.columns = x.new_empty(self.images * self.count, spec.taps * channels)
+
+    def runs(self) -> Iterator[range]:
+        """The images that share chunks."""
+        return (range(first, min(first + self.images, self.batch)) for first in range(0, self.batch, self.images))
+
+    def chunks(self, images: range) -> Iterator[tuple[slice, Tensor]]:
+        """Each chunk's rows of the output, and room for its columns."""
+        for first in range(0, self.positions, self.count):
+            start, count = images.start * self.positions + first, len(images) * min(self.count, self.positions - first)
+            yield slice(start, start + count), self.columns[:count]
+
+    def pieces(self, images: range) -> int:
+        """Into how many pieces to cut each image, to keep the threads busy."""
+        return math.ceil(self.threads / len(images))
+
+    def run(self, images: range, rows: slice, pieces: int, columns: Tensor, *gradients: Tensor) -> None:
+        counter = ctypes.c_int64(0)
+        addresses = [tensor.data_ptr() for tensor in (self.x, self.field, columns, *gradients)]
+        addresses += [0] * (3 - len(gradients))
+        tasks = min(self.threads, len(images) * pieces)
+        chunk = images.start, len(images), rows.start % self.positions, len(columns) // len(images), pieces, tasks
+        job = kernels.Job(ctypes.addressof(counter), *addresses, *chunk, *self.sizes)  # type: ignore[arg-type,call-arg]
+        threads.run(self.kernel, (ctypes.c_int64 * len(job))(*job), tasks)
 
 
 class _Convolution(torch.autograd.Function):
@@ -84,42 +77,47 @@ class _Convolution(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
         ctx.save_for_backward(x, field, weight)
         ctx.spec = spec
-        job = _Job(x, field, weight, spec)
-        out = torch.empty((len(x), len(weight), *field.shape[2:]), dtype=x.dtype, memory_format=torch.channels_last)
-        out_rows = _rows(out).flatten(0, 1)
-        for images in job.image_runs():
-            for rows, columns, tasks in job.chunks(images):
-                threads.run(kernels.gather, tasks)
-                product = functional.conv2d(columns, job.weight, bias, (1, job.span), groups=spec.groups)
-                _as_map(out_rows[rows], len(weight)).copy_(product)
+        sampler, product = _Sampler(kernels.gather, x, field, spec), products(weight, spec)
+        shape = len(x), len(weight), *field.shape[2:]
+        out = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
+        out_rows = _rows(out)
+        for images in sampler.runs():
+            for rows, columns in sampler.chunks(images):
+                sampler.run(images, rows, sampler.pieces(images), columns)
+                product.forward(columns, bias, out_rows[rows])
         return out
 
     @staticmethod
     @once_differentiable
+    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, field, weight = ctx.saved_tensors
-        job = _Job(x, field, weight, ctx.spec)
-        grad_rows = _rows(grad).flatten(0, 1)
+        x, field = _dense(x, field)  # saved-tensor hooks may hand back another layout
+        sampler, product = _Sampler(kernels.scatter, x, field, ctx.spec), products(weight, ctx.spec)
+        exact, grad_rows = exact_dtype(x.dtype), _rows(grad)
         grad_x, grad_field = torch.empty_like(x), torch.empty_like(field)
-        grad_weight = torch.zeros_like(job.weight, dtype=exact_dtype(x.dtype))
-        sums = x.new_empty((job.images, job.pieces, x[0].numel()), dtype=exact_dtype(x.dtype))
-        targets = [(target, _flat(grad_field)) for target in sums.flatten(0, 1).numpy()]
-        options = None, (1, job.span), (0, 0), (1, 1), False, (0, 0), ctx.spec.groups
-        backward = torch.ops.aten.convolution_backward.default
-        for images in job.image_runs():
-            sums.zero_()
-            for rows, columns, tasks in job.chunks(images):
-                part = _as_map(grad_rows[rows], len(weight))
-                columns = backward(part, columns, job.weight, *options, (True, False, False))[0]
-                columns = columns.contiguous(memory_format=torch.channels_last)
-                flat = _flat(columns)
-                threads.run(kernels.scatter, [(*t[:2], flat, *t[3:], *target) for t, target in zip(tasks, targets)])
-                grad_weight += backward(part, columns, job.weight, *options, (False, True, False))[1]
-            done = sums[: len(images)]
-            _rows(grad_x)[images.start : images.stop].flatten(1).copy_(done[:, 0] if job.pieces == 1 else done.sum(1))
-        grad_weight = grad_weight.permute(0, 2, 3, 1).reshape(len(weight), *weight.shape[2:], -1).permute(0, 3, 1, 2)
+        grad_images = _rows(grad_x).view(len(x), -1)
+        grad_weight = weight.new_zeros(weight.permute(0, 2, 3, 1).shape, dtype=exact)
+        for images in sampler.runs():
+            pieces, target = min(sampler.pieces(images), MOST_SUMS), grad_images[images.start : images.stop]
+            sums = target.zero_() if x.dtype == exact else torch.zeros_like(target, dtype=exact)
+            spare_sums = sums.new_zeros(pieces - 1, *sums.shape)
+            for rows, room in sampler.chunks(images):
+                columns = product.columns_gradient(grad_rows[rows], room)
+                sampler.run(images, rows, pieces, columns, grad_field, sums, spare_sums)
+                if ctx.needs_input_grad[2]:
+                    grad_weight.view(len(weight), -1).add_(product.weight_gradient(grad_rows[rows], columns))
+            for spare in spare_sums:
+                sums += spare
+            target.copy_(sums)
         grad_bias = grad_rows.sum(0) if ctx.needs_input_grad[3] else None
-        return grad_x, grad_field, grad_weight.to(weight.dtype), grad_bias, None
+        return grad_x, grad_field, grad_weight.permute(0, 3, 1, 2).to(weight.dtype), grad_bias, None
+
+
+def _dense(x: Tensor, field: Tensor) -> tuple[Tensor, Tensor]:
+    """The layouts that the kernels read: ``x`` channels-last, and the field either way."""
+    field = field if field.is_contiguous() else field.contiguous(memory_format=torch.channels_last)
+    return x.contiguous(memory_format=torch.channels_last), field
 
 
 def convolve(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
@@ -129,6 +127,4 @@ def convolve(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec
         return convolve(x.float(), field, weight.float(), None if bias is None else bias.float(), spec).half()
     if field.dtype != x.dtype:
         field = field.to(exact_dtype(x.dtype))
-    if not field.is_contiguous():
-        field = field.contiguous(memory_format=torch.channels_last)
-    return _Convolution.apply(x.contiguous(memory_format=torch.channels_last), field, weight, bias, spec)
+    return _Convolution.apply(*_dense(x, field), weight, bias, spec)

@@ -5,12 +5,15 @@ kernels first plan a block of samples, in branch-free loops that LLVM vectorises
 A neighbour outside the image gets a share of zero and an index inside it, so no offset can read out of bounds.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import cfunc, njit, types
 
 from ...common.jit import jit
-from .lanes import WIDTH, get, load, pointer, put, real, scratch, store, totals, zeros
+from .lanes import WIDTH, advance, claim, get, load, put, real, scratch, store, totals, zeros
 
 BLOCK = 144
 # The rows of a plan. SHARE and DOT have four each, for the upper left, upper right, lower left and lower right.
@@ -19,13 +22,31 @@ SHARE, DOT, PLAN_SIZE = 7 * BLOCK, 11 * BLOCK, 15 * BLOCK
 # The rows of its indices: four of pixels, then where the field holds the offsets and the mask.
 OFFSET_AT, MASK_AT, INDEX_SIZE = 4 * BLOCK, 5 * BLOCK, 6 * BLOCK
 
-kernel = jit(nogil=True, error_model="numpy", fastmath={"contract"})
-part = jit(cache=False, error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+STORAGE = {"bfloat16": types.int16, "float32": types.float32, "float64": types.float64}
+part = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
 
 
-class Shape(NamedTuple):
-    """The sizes of a convolution. The field's steps are in elements; ``logits`` is 0 or 1."""
+class Job(NamedTuple):
+    """All that the threads need for one chunk of columns, as 64-bit words. The first seven are addresses.
 
+    A chunk is ``length`` positions from ``first`` on, in each of ``images`` images from ``image`` on. Each image's
+    positions are cut into ``pieces``, and the pieces are dealt out as ``tasks``, which threads claim by ``counter``.
+    """
+
+    counter: Any
+    x: Any
+    field: Any
+    columns: Any
+    grad_field: Any
+    sums: Any  # (images, H, W, C): the gradient of x from each image's first piece
+    spare_sums: Any  # (pieces - 1, images, H, W, C): that from the others, so that no two threads add to one place
+    image: int
+    images: int
+    first: int
+    length: int
+    pieces: int
+    tasks: int
     height: int
     width: int
     channels: int
@@ -46,7 +67,7 @@ class Shape(NamedTuple):
 
 
 @part
-def _plan(plan: Any, index: Any, field: Any, s: Shape, group: int, first: int, count: int) -> None:
+def _plan(plan: Any, index: Any, field: Any, s: Job, group: int, first: int, count: int) -> None:
     """Find the four neighbours, and their shares, of ``count`` samples of one deform group in one image."""
     taps = s.kernel_height * s.kernel_width
     position, tap = first // taps, first % taps
@@ -122,26 +143,19 @@ def _blend(x: Any, at: Any, share: Any, channel: int, count: int, columns: Any, 
     return a, b, c, d
 
 
-@kernel
-def gather(x: Any, field: Any, columns: Any, sizes: Any, image: int, first: int, last: int, to: int) -> None:
-    """Fill the columns, from row ``to`` on, with samples ``first`` to ``last`` of one image."""
-    s = Shape(*sizes)
-    taps, depth = s.kernel_height * s.kernel_width, s.channels // s.deform_groups
+@part
+def _gather_block(
+    plan: Any, index: Any, s: Job, count: int, x: Any, columns: Any, grad_x: Any, grad_field: Any
+) -> None:
+    """Fill the columns of the planned samples."""
+    depth = s.channels // s.deform_groups
     whole = depth - depth % WIDTH
-    plan, index = scratch(real(x, 0), PLAN_SIZE), scratch(np.int64(0), INDEX_SIZE)
-    offsets = pointer(field, image * s.positions * 3 * s.deform_groups * taps)
-    for start in range(first, last, BLOCK):
-        count = BLOCK if start + BLOCK < last else last - start
-        for group in range(s.deform_groups):
-            _plan(plan, index, offsets, s, group, start, count)
-            pixels = pointer(x, image * s.height * s.width * s.channels + group * depth)
-            out = pointer(columns, (to + start - first) * s.channels + group * depth)
-            for i in range(count):
-                at, share = _four(index, i), _four(plan, SHARE + i)
-                for channel in range(0, whole, WIDTH):
-                    _blend(pixels, at, share, channel, WIDTH, out, i * s.channels)
-                if whole < depth:
-                    _blend(pixels, at, share, whole, depth - whole, out, i * s.channels)
+    for i in range(count):
+        at, share = _four(index, i), _four(plan, SHARE + i)
+        for channel in range(0, whole, WIDTH):
+            _blend(x, at, share, channel, WIDTH, columns, i * s.channels)
+        if whole < depth:
+            _blend(x, at, share, whole, depth - whole, columns, i * s.channels)
 
 
 @part
@@ -157,7 +171,7 @@ def _spread(
 
 
 @part
-def _field_gradient(plan: Any, index: Any, grad_field: Any, s: Shape, count: int) -> None:
+def _field_gradient(plan: Any, index: Any, grad_field: Any, s: Job, count: int) -> None:
     """Turn each sample's four products into the gradients of its offsets and mask."""
     one = real(plan, 1)
     for i in range(count):
@@ -175,45 +189,75 @@ def _field_gradient(plan: Any, index: Any, grad_field: Any, s: Shape, count: int
         put(grad_field, index[MASK_AT + i], plan[MASK + i])
 
 
-@kernel
-def scatter(
-    x: Any,
-    field: Any,
-    columns: Any,
-    sizes: Any,
-    image: int,
-    first: int,
-    last: int,
-    to: int,
-    grad_x: Any,
-    grad_field: Any,
+@part
+def _scatter_block(
+    plan: Any, index: Any, s: Job, count: int, x: Any, columns: Any, grad_x: Any, grad_field: Any
 ) -> None:
-    """The reverse of ``gather``.
-
-    The columns come in holding their gradient and leave holding the samples, for the weight's gradient.
-    ``grad_x`` is one image, and is added to; ``grad_field`` is laid out as the field.
-    """
-    s = Shape(*sizes)
-    taps, depth = s.kernel_height * s.kernel_width, s.channels // s.deform_groups
+    """The reverse. The columns come in holding their gradient, and leave holding the samples, for the weight's."""
+    depth = s.channels // s.deform_groups
     whole = depth - depth % WIDTH
-    plan, index = scratch(real(x, 0), PLAN_SIZE), scratch(np.int64(0), INDEX_SIZE)
-    field_start = image * s.positions * 3 * s.deform_groups * taps
-    for start in range(first, last, BLOCK):
-        count = BLOCK if start + BLOCK < last else last - start
-        for group in range(s.deform_groups):
-            _plan(plan, index, pointer(field, field_start), s, group, start, count)
-            pixels = pointer(x, image * s.height * s.width * s.channels + group * depth)
-            out, sums = (
-                pointer(columns, (to + start - first) * s.channels + group * depth),
-                pointer(grad_x, group * depth),
-            )
-            for i in range(count):
-                at, share = _four(index, i), _four(plan, SHARE + i)
-                dots = zeros(x), zeros(x), zeros(x), zeros(x)
-                for channel in range(0, whole, WIDTH):
-                    dots = _spread(pixels, at, share, channel, WIDTH, out, i * s.channels, sums, dots)
-                if whole < depth:
-                    dots = _spread(pixels, at, share, whole, depth - whole, out, i * s.channels, sums, dots)
-                a, b, c, d = totals(dots)
-                plan[DOT + i], plan[DOT + BLOCK + i], plan[DOT + 2 * BLOCK + i], plan[DOT + 3 * BLOCK + i] = a, b, c, d
-            _field_gradient(plan, index, pointer(grad_field, field_start), s, count)
+    for i in range(count):
+        at, share = _four(index, i), _four(plan, SHARE + i)
+        dots = zeros(x), zeros(x), zeros(x), zeros(x)
+        for channel in range(0, whole, WIDTH):
+            dots = _spread(x, at, share, channel, WIDTH, columns, i * s.channels, grad_x, dots)
+        if whole < depth:
+            dots = _spread(x, at, share, whole, depth - whole, columns, i * s.channels, grad_x, dots)
+        a, b, c, d = totals(dots)
+        plan[DOT + i], plan[DOT + BLOCK + i], plan[DOT + 2 * BLOCK + i], plan[DOT + 3 * BLOCK + i] = a, b, c, d
+    _field_gradient(plan, index, grad_field, s, count)
+
+
+def _worker(handle_block: Callable[..., None]) -> Any:
+    """A thread's loop: it claims tasks until none is left, and takes each through its blocks of samples."""
+
+    @part
+    def work(s: Job) -> None:
+        plan, index = scratch(real(s.x, 0), PLAN_SIZE), scratch(np.int64(0), INDEX_SIZE)
+        taps, image_size = s.kernel_height * s.kernel_width, s.height * s.width * s.channels
+        units = s.images * s.pieces
+        while True:
+            task = claim(s.counter)
+            if task >= s.tasks:
+                break
+            for unit in range(task * units // s.tasks, (task + 1) * units // s.tasks):
+                image, piece = unit // s.pieces, unit % s.pieces
+                field_start = (s.image + image) * s.positions * 3 * s.deform_groups * taps
+                sums = advance(s.spare_sums, (piece - 1) * s.images * image_size) if piece else s.sums
+                last = s.length * (piece + 1) // s.pieces * taps
+                for start in range(s.length * piece // s.pieces * taps, last, BLOCK):
+                    count = BLOCK if start + BLOCK < last else last - start
+                    for group in range(s.deform_groups):
+                        _plan(plan, index, advance(s.field, field_start), s, group, s.first * taps + start, count)
+                        channel = group * (s.channels // s.deform_groups)
+                        x = advance(s.x, (s.image + image) * image_size + channel)
+                        columns = advance(s.columns, (image * s.length * taps + start) * s.channels + channel)
+                        grad_x, grad_field = (
+                            advance(sums, image * image_size + channel),
+                            advance(s.grad_field, field_start),
+                        )
+                        handle_block(plan, index, s, count, x, columns, grad_x, grad_field)
+
+    return work
+
+
+_gather, _scatter = _worker(_gather_block), _worker(_scatter_block)
+
+
+def gather(job: Any) -> None:
+    _gather(job[0])
+
+
+def scatter(job: Any) -> None:
+    _scatter(job[0])
+
+
+@cache
+def compiled(kernel: Callable[[Any], None], x_type: str, field_type: str) -> Any:
+    """``gather`` or ``scatter`` as a C function of a ``Job``'s address, which threads can run without the GIL."""
+    x, field = STORAGE[x_type], STORAGE[field_type]
+    exact = types.float64 if x == types.float64 else types.float32
+    words = [types.CPointer(item) for item in (types.int64, x, field, x, field, exact, exact)]
+    words += [types.int64] * (len(Job._fields) - len(words))
+    signature = types.void(types.CPointer(types.NamedTuple(words, Job)))
+    return jit(compiler=partial(cfunc, signature), **OPTIONS)(kernel)

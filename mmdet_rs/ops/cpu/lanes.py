@@ -4,7 +4,7 @@ A sample is only 16 to a few hundred channels long. Left to itself, LLVM spends 
 remainder loops than on such a row, and Numba has no bfloat16. So the kernels work on explicit vectors of
 ``WIDTH`` numbers, which LLVM maps to whatever registers the processor has.
 
-An int16 array stands for bfloat16: it is widened to float32 when read, and rounded when written.
+A pointer to int16 stands for bfloat16: it is widened to float32 when read, and rounded when written.
 """
 
 import operator
@@ -80,13 +80,19 @@ def _masked(builder: ir.IRBuilder, address: ir.Value, count: ir.Value, value: ir
 
 
 @intrinsic
-def pointer(_: Any, array: Any, start: Any) -> Any:
-    """The address of element ``start`` of a contiguous array."""
+def advance(_: Any, pointer: Any, steps: Any) -> Any:
+    """``pointer + steps``, as in C."""
+    return pointer(pointer, types.intp), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])
+
+
+@intrinsic
+def claim(_: Any, counter: Any) -> Any:
+    """Add one to a counter that threads share, and return its old value."""
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        return builder.atomic_rmw("add", args[0], ir.IntType(64)(1), "monotonic")
 
-    return types.CPointer(array.dtype)(array, types.intp), build
+    return types.int64(counter), build
 
 
 @intrinsic(prefer_literal=True)
