@@ -13,6 +13,8 @@ from ..geometry.boxes import is_horizontal
 if TYPE_CHECKING:
     from shapely import Geometry
 
+SPLITS = ("train", "val", "test")
+
 
 @dataclass(frozen=True)
 class Objects:
@@ -89,12 +91,13 @@ class Scene:
 
 @dataclass(frozen=True)
 class Problem:
-    """Something that a reader mended or left out. ``kind`` groups problems for counting."""
+    """Something that a reader mended or left out. ``kind`` groups problems; ``count`` is how many this stands for."""
 
     kind: str
     file: str
     line: int | None
     message: str
+    count: int = 1
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
@@ -102,13 +105,21 @@ class Problem:
 
 @dataclass(frozen=True)
 class Collection:
-    """A data set's labels, or a detector's output. ``source`` is where it was read from, for messages."""
+    """A data set's labels, or a detector's output.
+
+    Attributes:
+        source: Where it was read from, for messages.
+        class_ids: The number of each class that has one in its format, such as COCO's category id.
+        class_files: The first file that holds an object of each class, for messages.
+    """
 
     classes: tuple[str, ...]
     scenes: list[Scene]
     source: str = ""
     format: str = ""
     problems: list[Problem] = field(default_factory=list)
+    class_ids: dict[str, int] = field(default_factory=dict)
+    class_files: dict[str, str] = field(default_factory=dict)
 
     @property
     def oriented(self) -> bool:

@@ -1,0 +1,141 @@
+"""Telling which format a data path holds, and reading it."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from ..common.errors import UserError
+from ..raster.find import IMAGE_SUFFIXES, suffix_of
+from . import dota, nwpu
+from .assembly import assemble
+from .entries import CLASS_LISTS, Context, stem_of
+from .folder import Folder
+from .records import Collection
+from .splits import LIST_NAME
+from .text import read_head
+
+# Each has SUFFIXES, recognises(file, head) and read(files, context).
+READERS: dict[str, ModuleType] = {"dota": dota, "nwpu": nwpu}
+# Names that also choose among the label sets of one download: (reader, variant).
+_VARIANTS = {
+    **{f"dota-{version}": ("dota", version) for version in ("v1.0", "v1.5", "v2.0")},
+    "dior": ("voc", "horizontal"),
+    "dior-r": ("voc", "oriented"),
+    "ssdd": ("voc", "horizontal"),
+    "ssdd-r": ("voc", "oriented"),
+    "vedai-512": ("vedai", "512"),
+    "vedai-ir": ("vedai", "ir"),
+    "vedai-512-ir": ("vedai", "512 ir"),
+    **{name: ("vector", name) for name in ("geojson", "gpkg", "shp")},
+}
+FORMATS = (*READERS, *_VARIANTS)
+_NOT_LABELS = re.compile(r"(readme|licen[cs]e|requirements|task[12]_).*|.*\.(aux|shp|tiff?)\.xml", re.IGNORECASE)
+_SNIFFED = 8  # files of a folder whose content decides the format of the others
+
+
+class NoLabels(UserError):
+    """A path holds nothing that reads as labels."""
+
+
+def read_labels(
+    path: str | Path,
+    *,
+    format: str | None = None,
+    class_column: str | None = None,
+    aoi: str | Path | None = None,
+    oriented: bool | None = None,
+    clean: bool = True,
+) -> Collection:
+    """Read a folder or label file as it is. All that is mended or left out is listed in ``problems``.
+
+    Args:
+        format: One of ``FORMATS``; by default it is told from the files.
+        class_column: The column of a vector layer or CSV that holds the class.
+        aoi: A vector file of the area that is labelled. By default, a file or layer named ``aoi`` among the labels.
+        oriented: The kind of box wanted. It decides how outlines become boxes, and which of a download's horizontal
+            and oriented label sets is read. Four-cornered labels are kept as they are.
+        clean: False keeps duplicate, zero-area and outlying boxes, as the official evaluators do.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder; check the path")
+    if format is not None and format.lower() not in FORMATS:
+        raise UserError(f"{format!r} is not a label format; choose from {', '.join(FORMATS)}")
+    name, variant = _VARIANTS.get(format.lower(), (format.lower(), format.lower())) if format else (None, "")
+    variants = [*variant.split(), *(["oriented"] if oriented else [])]
+    one_file = path.is_file() and suffix_of(path.name) not in {".yaml", ".yml", *IMAGE_SUFFIXES}
+    folder = Folder(path, variants)
+    context = Context(folder, variants, oriented, class_column, problems=list(folder.choices))
+    candidates = [os.path.join(folder.root, path.name)] if one_file else folder.files
+    name, files = _choose(path, candidates, name, context)
+    found = READERS[name].read(files, context)
+    collection = assemble(found, context, path, not one_file and not folder.borrowed, clean)
+    return replace(collection, format=name)
+
+
+def _choose(path: Path, files: list[str], wanted: str | None, context: Context) -> tuple[str, list[str]]:
+    """The format, and its files."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for file in files:
+        folder, _, name = file.rpartition(os.sep)
+        if len(files) == 1 or not _NOT_LABELS.fullmatch(name) or context.folder.named(stem_of(name)):
+            groups[folder, suffix_of(name)].append(file)
+    found: dict[str, list[str]] = defaultdict(list)
+    unknown: list[str] = []
+    for (_, suffix), group in groups.items():
+        readers = {name: reader for name, reader in READERS.items() if suffix in reader.SUFFIXES}
+        if readers:
+            for name, members in _sort_group(group, readers, suffix, context).items():
+                (found[name] if name else unknown).extend(members)
+    if wanted and wanted not in found:  # let its reader say what is wrong with the files
+        found[wanted] = [file for file in unknown if suffix_of(file) in READERS[wanted].SUFFIXES]
+    if not wanted and len(found) > 1:
+        examples = " and ".join(f"{name} ({members[0]})" for name, members in found.items())
+        raise UserError(f"{path}: holds labels in several formats, {examples}; choose with --format, or give one file")
+    name = wanted or next(iter(found), "dota")
+    # A file that looks like no format is still a label file if it is named after an image: empty, or damaged.
+    suffixes = {suffix_of(file) for file in found[name]} or {".txt"}
+    orphans = [f for f in unknown if suffix_of(f) in suffixes and _is_label(f, context, bool(found[name]))]
+    chosen = sorted({*found[name], *orphans})
+    if not chosen:
+        raise _no_labels(path, unknown, wanted)
+    for file in sorted(set(unknown) - set(chosen)):
+        if not os.path.basename(os.path.dirname(file)) == "Main":
+            context.report("not a label file", file, "in no known format; passed over")
+    return name, chosen
+
+
+def _is_label(file: str, context: Context, others: bool) -> bool:
+    empty = others and not read_head(file).strip() and not context.folder.images
+    return empty or bool(context.folder.named(stem_of(file)))
+
+
+def _sort_group(
+    files: list[str], readers: dict[str, ModuleType], suffix: str, context: Context
+) -> dict[str, list[str]]:
+    """Sort one folder's files of one suffix by format; "" stands for none."""
+    found: dict[str, list[str]] = defaultdict(list)
+    told: list[str] = []
+    for file in files:
+        name = os.path.basename(file).lower()
+        listing = name in CLASS_LISTS or LIST_NAME.fullmatch(name)
+        settled = suffix in (".txt", ".xml") and len(told) >= _SNIFFED and len(set(told)) == 1 and not listing
+        # Once several files agree, only one that stands out by its name is looked into.
+        if settled and (context.folder.named(stem_of(file)) or not name.rpartition(".")[0].isalpha()):
+            found[told[0]].append(file)
+            continue
+        head = read_head(file)
+        kind = next((kind for kind, reader in readers.items() if reader.recognises(file, head)), "")
+        if kind or not listing or context.folder.named(stem_of(file)):
+            found[kind].append(file)
+        told += [kind] * bool(kind)
+    return found
+
+
+def _no_labels(path: Path, unknown: list[str], wanted: str | None) -> UserError:
+    if unknown:
+        return NoLabels(f"{unknown[0]}: not labels in any known format ({', '.join(READERS)}); name one with --format")
+    return NoLabels(f"{path}: holds no {wanted + ' ' if wanted else ''}labels; give the folder of images and labels")

@@ -1,0 +1,70 @@
+"""Reading XML that came from someone else: VRT mosaics here, and label files in ``formats``."""
+
+from collections.abc import Callable
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+from ..common.errors import UserError
+
+MAX_XML_BYTES = 2**28
+MAX_XML_DEPTH = 100
+
+
+def read_xml(path: str | Path) -> ElementTree.Element:
+    """The root of an XML file, with every tag in lower case. Entities are refused, never expanded."""
+    data = _read(path)
+    if len(data) > 2**16:  # a small file can do no harm by its depth, and is not worth a second pass
+        element_lines(path, "")
+    builder = ElementTree.TreeBuilder()
+    _parse(path, data, expat.ParserCreate(), builder.start, builder.end, builder.data)
+    root = builder.close()
+    for element in root.iter():
+        if not element.tag.islower():
+            element.tag = element.tag.lower()
+    return root
+
+
+def element_lines(path: str | Path, *tags: str) -> list[int]:
+    """The line of each element with one of ``tags``, in order."""
+    parser, lines, depth = expat.ParserCreate(), [], 0
+
+    def start(tag: str, _: object) -> None:
+        nonlocal depth
+        depth += 1
+        if depth > MAX_XML_DEPTH:
+            raise UserError(f"{path}: nested past the limit of {MAX_XML_DEPTH} levels; export it again")
+        if tag.lower() in tags:
+            lines.append(parser.CurrentLineNumber)
+
+    def end(_: str) -> None:
+        nonlocal depth
+        depth -= 1
+
+    _parse(path, _read(path), parser, start, end, None)
+    return lines
+
+
+def _read(path: str | Path) -> bytes:
+    with open(path, "rb") as file:
+        if file.seek(0, 2) > MAX_XML_BYTES:
+            raise UserError(f"{path}: past the limit of {MAX_XML_BYTES // 2**20} MiB for XML; split it")
+        file.seek(0)
+        return file.read().lstrip()
+
+
+def _parse(
+    path: str | Path, data: bytes, parser: "expat.XMLParserType", start: Callable, end: Callable, text: Callable | None
+) -> None:
+    def refuse(*_: object) -> None:
+        raise UserError(f"{path}: declares an XML entity, which is never expanded; remove its <!DOCTYPE>")
+
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler, parser.EntityDeclHandler = text, refuse
+    try:
+        parser.Parse(data, True)
+    except UserError:
+        raise
+    except (expat.ExpatError, ValueError, LookupError) as error:
+        raise UserError(f"{path}:{parser.CurrentLineNumber}: not valid XML ({error}); export it again") from error
