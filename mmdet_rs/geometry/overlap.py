@@ -85,6 +85,13 @@ def overlapping_pairs(
     return join_pairs(list(BoxTree(tabulate(b, groups_b)).overlaps(tabulate(a, groups_a))))
 
 
+def iou_batches(a: np.ndarray, b: np.ndarray, mode: str = "iou") -> Iterator[Pairs]:
+    """Batches of ``(i, j, overlap)`` for the pairs that overlap."""
+    first, second = tabulate(a), tabulate(b)
+    for i, j, shared in BoxTree(second).overlaps(first):
+        yield i, j, _ratio(shared, first[i, AREA], second[j, AREA], mode)
+
+
 def box_iou(
     a: np.ndarray, b: np.ndarray, aligned: bool = False, mode: str = "iou", dtype: DTypeLike = np.float64
 ) -> np.ndarray:
@@ -92,22 +99,25 @@ def box_iou(
 
     ``mode`` is ``iou`` for intersection over union, or ``iof`` for intersection over the area of the box from ``a``.
     """
-    if mode not in ("iou", "iof"):
-        raise ValueError(f"mode must be 'iou' or 'iof', not {mode!r}")
-    first, second = tabulate(a), tabulate(b)
-
-    def ratio(i: np.ndarray, j: np.ndarray, shared: np.ndarray) -> np.ndarray:
-        return shared / (first[i, AREA] + second[j, AREA] - shared if mode == "iou" else first[i, AREA])
-
+    check_mode(mode)
     if not aligned:
-        overlaps = np.zeros((len(first), len(second)), dtype)
-        for i, j, shared in BoxTree(second).overlaps(first):
-            overlaps[i, j] = ratio(i, j, shared)
+        overlaps = np.zeros((len(a), len(b)), dtype)
+        for i, j, values in iou_batches(a, b, mode):
+            overlaps[i, j] = values
         return overlaps
-    if len(first) != len(second):
-        raise ValueError(f"aligned boxes must be equal in number, not {len(first)} and {len(second)}")
-    areas = np.empty(len(first))
+    if len(a) != len(b):
+        raise ValueError(f"aligned boxes must be equal in number, not {len(a)} and {len(b)}")
+    first, second, areas = tabulate(a), tabulate(b), np.empty(len(a))
     kernels.aligned_areas(first, second, np.empty(kernels.SCRATCH), areas)
     rows = np.flatnonzero(areas)
-    areas[rows] = ratio(rows, rows, areas[rows])
+    areas[rows] = _ratio(areas[rows], first[rows, AREA], second[rows, AREA], mode)
     return areas.astype(dtype, copy=False)
+
+
+def check_mode(mode: str) -> None:
+    if mode not in ("iou", "iof"):
+        raise ValueError(f"mode must be 'iou' or 'iof', not {mode!r}")
+
+
+def _ratio(shared: np.ndarray, first: np.ndarray, second: np.ndarray, mode: str) -> np.ndarray:
+    return shared / (first + second - shared if mode == "iou" else first)

@@ -5,7 +5,8 @@ each has one signature, which keeps the first call's compilation short.
 """
 
 import numpy as np
-from numba import njit
+
+from ..common.jit import jit
 
 # Columns 0 to 7 hold the corners. The group acts as a third axis, so that one tree keeps groups apart.
 LEFT, TOP, FIRST_GROUP, RIGHT, BOTTOM, LAST_GROUP, AREA, SHAPE = range(8, 16)
@@ -14,8 +15,8 @@ UPRIGHT, CONVEX, CONCAVE = 0.0, 1.0, 2.0
 # Two lists of x, y points. Each of four clips can lengthen a list by half.
 SCRATCH = (2, 48)
 
-_entry = njit(cache=True, nogil=True, error_model="numpy")
-_helper = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+_entry = jit(nogil=True, error_model="numpy")
+_helper = jit(cache=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
 
 @_helper

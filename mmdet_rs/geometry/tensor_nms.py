@@ -26,24 +26,43 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | No
     return torch.from_numpy(array_nms.nms(_array(boxes), _array(scores), iou_threshold, groups))
 
 
-def pairwise_iou(a: Tensor, b: Tensor, mode: str = "iou") -> Tensor:
-    """The ``(len(a), len(b))`` overlaps, in float32 or float64; ``iof`` divides by the area of the box from ``a``."""
+def sparse_iou(a: Tensor, b: Tensor, mode: str = "iou") -> tuple[Tensor, Tensor, Tensor]:
+    """``(i, j, overlap)`` for the pairs that overlap, by rising ``i``; overlaps are float32 or float64.
+
+    ``mode`` is ``iou``, or ``iof`` to divide by the area of the box from ``a``.
+    """
+    overlap.check_mode(mode)
     if a.device.type != "cpu":
         return device_iou(a, b, mode)
-    dtype = np.float64 if a.dtype == torch.float64 else np.float32
-    return torch.from_numpy(overlap.box_iou(_array(a), _array(b), mode=mode, dtype=dtype))
+    i, j, overlaps = map(torch.from_numpy, overlap.join_pairs(list(overlap.iou_batches(_array(a), _array(b), mode))))
+    return i, j, overlaps.to(_widen(a).dtype)
 
 
-def device_iou(a: Tensor, b: Tensor, mode: str = "iou") -> Tensor:
-    """``pairwise_iou`` in torch operations alone."""
-    if mode not in ("iou", "iof"):
-        raise ValueError(f"mode must be 'iou' or 'iof', not {mode!r}")
-    a, b = _widen(a), _widen(b)
-    overlaps = a.new_zeros(len(a), len(b))
+def pairwise_iou(a: Tensor, b: Tensor, mode: str = "iou") -> Tensor:
+    """``sparse_iou`` as a ``(len(a), len(b))`` matrix."""
+    if a.device.type == "cpu":
+        dtype = np.float64 if a.dtype == torch.float64 else np.float32
+        return torch.from_numpy(overlap.box_iou(_array(a), _array(b), mode=mode, dtype=dtype))
+    i, j, overlaps = sparse_iou(a, b, mode)
+    return overlaps.new_zeros(len(a), len(b)).index_put_((i, j), overlaps)
+
+
+def device_iou(a: Tensor, b: Tensor, mode: str = "iou") -> tuple[Tensor, Tensor, Tensor]:
+    """``sparse_iou`` in torch operations alone."""
+    a = _widen(a)
+    b, none = b.detach().to(a.dtype), a.new_zeros(0, dtype=torch.int64)
+    batches = [(none, none, a.new_zeros(0))]
     for i, j in _near_pairs(a, b):
-        iou = tensors.box_iou(a[i], b[j])
-        overlaps[i, j] = iou if mode == "iou" else (iou / (1 + iou) * (1 + _area(b[j]) / _area(a[i]))).clamp(max=1)
-    return overlaps
+        first, second = a[i], b[j]
+        if mode == "iou":
+            overlaps = tensors.box_iou(first, second)
+        else:
+            overlaps = (tensors.intersection(first, second) / tensors.areas(first)).clamp(max=1)
+        # Boxes that lie apart can be left with a rounding error for an overlap.
+        rows = (overlaps > 4 * torch.finfo(a.dtype).eps).nonzero()[:, 0]
+        batches.append((i[rows], j[rows], overlaps[rows]))
+    i, j, overlaps = map(torch.cat, zip(*batches))
+    return i, j, overlaps
 
 
 def device_nms(boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None) -> Tensor:
@@ -101,19 +120,11 @@ def _near_pairs(
 
 def _bounds(boxes: Tensor) -> Tensor:
     """``x1, y1, x2, y2``; NaN, which is near nothing, for degenerate boxes."""
-    sides, bounds = _sides(boxes), boxes
+    sides, bounds = tensors.sides(boxes), boxes
     if boxes.shape[1] == 5:
         half = (sides * boxes[:, 4:].cos().abs() + sides.flip(1) * boxes[:, 4:].sin().abs()) / 2
         bounds = torch.cat([boxes[:, :2] - half, boxes[:, :2] + half], 1)
     return bounds.masked_fill(~((sides > 0).all(1) & boxes.isfinite().all(1))[:, None], torch.nan)
-
-
-def _sides(boxes: Tensor) -> Tensor:
-    return boxes[:, 2:] - boxes[:, :2] if boxes.shape[1] == 4 else boxes[:, 2:4]
-
-
-def _area(boxes: Tensor) -> Tensor:
-    return _sides(boxes).prod(1)
 
 
 def _widen(boxes: Tensor) -> Tensor:

@@ -16,7 +16,10 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def device_iou(a, b, mode="iou"):
-    return tensor_nms.device_iou(torch.tensor(a), torch.tensor(b), mode).numpy()
+    i, j, values = tensor_nms.device_iou(torch.tensor(a), torch.tensor(b), mode)
+    overlaps = np.zeros((len(a), len(b)))
+    overlaps[i.numpy(), j.numpy()] = values.numpy()
+    return overlaps
 
 
 def device_nms(boxes, scores, threshold, labels=None):
@@ -148,8 +151,9 @@ def test_t4_crossed_and_moored_boxes_all_survive(suppress):
 @pytest.mark.parametrize("columns", [4, 5])
 def test_no_boxes_give_empty_results(columns):
     none, some = torch.zeros(0, columns), torch.ones(3, columns)
-    for iou in tensor_nms.pairwise_iou, tensor_nms.device_iou:
-        assert iou(none, some).shape == (0, 3) and iou(some, none).shape == (3, 0)
+    for a, b in (none, some), (some, none):
+        assert tensor_nms.pairwise_iou(a, b).shape == (len(a), len(b))
+        assert [len(part) for part in tensor_nms.sparse_iou(a, b) + tensor_nms.device_iou(a, b)] == [0] * 6
     for suppress in tensor_nms.nms, tensor_nms.device_nms:
         kept = suppress(none, torch.zeros(0), 0.5)
         assert kept.shape == (0,) and kept.dtype == torch.int64
@@ -159,3 +163,4 @@ def test_half_precision_tensors_with_gradients_are_taken():
     boxes = torch.tensor([[0, 0, 8, 8], [0, 0, 8, 6], [20, 0, 28, 8]], dtype=torch.bfloat16, requires_grad=True)
     assert tensor_nms.nms(boxes, torch.tensor([0.5, 0.9, 0.1], dtype=torch.bfloat16), 0.5).tolist() == [1, 2]
     assert tensor_nms.pairwise_iou(boxes, boxes)[0].tolist() == [1, 0.75, 0]
+    assert sorted(torch.stack(tensor_nms.sparse_iou(boxes[:1], boxes), 1).tolist()) == [[0, 0, 1], [0, 1, 0.75]]
