@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from mmdet.registry import METRICS
@@ -19,7 +19,8 @@ from .protocols import find_protocol
 from .scores import evaluate
 
 
-class _Sample(NamedTuple):
+@dataclass
+class _Sample:
     """One sample's truth and predictions. Without a ``window``, the sample is scored alone."""
 
     scene: Scene
@@ -84,11 +85,12 @@ class RSMetric(BaseMetric):
             groups.setdefault(_identity(sample.scene) if sample.window else index, {})[sample.window] = sample
         labelled, detected = [], []
         for index, windows in enumerate(groups.values()):
-            scene, window, found, oriented = next(iter(windows.values()))
-            if window:
+            first = next(iter(windows.values()))
+            scene, found = first.scene, first.found
+            if first.window:
                 parts = [(place, sample.found) for place, sample in windows.items() if place]
                 bounds = np.max([place.bounds for place, _ in parts], 0)
-                found = merge_windows(parts, scene.size or (bounds[2], bounds[3]), oriented)
+                found = merge_windows(parts, scene.size or (bounds[2], bounds[3]), first.oriented)
             labelled.append(replace(scene, name=f"{index}:{scene.name}"))
             detected.append(replace(labelled[-1], objects=found))
 
