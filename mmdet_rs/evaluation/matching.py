@@ -8,7 +8,7 @@ import shapely
 
 from ..common.errors import UserError
 from ..formats.records import Collection, Objects, Scene
-from ..geometry.boxes import fit_boxes, quad_area
+from ..geometry.boxes import fit_boxes, quad_area, to_corners
 from ..geometry.overlap import BoxTree, Pairs, join_pairs, tabulate
 from ..geometry.overlap_kernels import AREA
 from . import kernels
@@ -42,6 +42,14 @@ class Boxes:
 
     def __getitem__(self, rows: np.ndarray) -> "Boxes":
         return Boxes(*(getattr(self, field.name).take(rows, 0) for field in fields(self)))
+
+    @property
+    def corners(self) -> np.ndarray:
+        return self.shapes if self.shapes.ndim == 3 else to_corners(self.shapes)
+
+    @property
+    def centres(self) -> np.ndarray:
+        return self.corners.mean(1)
 
     def counted_in(self, band: Band | None) -> np.ndarray:
         if band is None:

@@ -1,17 +1,29 @@
 """Label and detection files: one format a module, all to and from one record type."""
 
 from .classes import class_key, match_classes
-from .reading import FORMATS, read_labels
-from .records import SPLITS, Collection, Objects, Problem, Scene
+from .detections import read_detections
+from .maps import Features, map_features
+from .reading import FORMATS, read_areas, read_labels
+from .records import SPLITS, Collection, Objects, Problem, Scene, summarise_problems
+from .vector import area_in_pixels
+from .writing import check_output, write
 
 __all__ = [
     "FORMATS",
     "SPLITS",
     "Collection",
+    "Features",
     "Objects",
     "Problem",
     "Scene",
+    "area_in_pixels",
+    "check_output",
     "class_key",
+    "map_features",
     "match_classes",
+    "read_areas",
+    "read_detections",
     "read_labels",
+    "summarise_problems",
+    "write",
 ]

@@ -85,7 +85,7 @@ def _join(first: Entry, second: Entry, context: Context) -> None:
 
 def _measure(entry: Entry, context: Context) -> None:
     """Take the size from the image itself, and turn labels that were drawn on its stored pixels upright."""
-    if entry.path is None:
+    if entry.path is None or entry.measured:
         return
     try:
         size = image_size(entry.path)

@@ -13,6 +13,12 @@ from .records import Collection
 
 UNNAMED = "object"
 MAX_CLASSES = 10_000
+_CLASS_COLUMNS = (
+    ("classname", "labelname", "categoryname"),
+    ("class", "label", "category"),
+    ("classid", "labelid", "categoryid", "typeid", "cls", "classes", "labels"),
+    ("species", "type", "objecttype", "kind"),
+)
 
 
 def class_key(name: str) -> str:
@@ -57,11 +63,10 @@ class ClassTable:
         self.declared: list[str] = []
         self.ids: dict[str, int] = {}
 
-    def declare(self, names: Iterable[str], ids: Iterable[int] = ()) -> None:
+    def declare(self, names: Iterable[str], ids: dict[str, int] | None = None) -> None:
         """Record classes that a file lists. They keep that order and spelling, and stay even with no objects."""
-        names = list(names)
         self.declared += names
-        self.ids = dict(zip(names, ids)) | self.ids
+        self.ids = (ids or {}) | self.ids
 
     def number(self, names: Sequence[str], file: str) -> list[int]:
         """The provisional number of each name."""
@@ -86,3 +91,19 @@ class ClassTable:
         keys[listed:] = sorted(keys[listed:], key=lambda key: key.zfill(20) if key.isdigit() else key)
         index = {key: i for i, key in enumerate(keys)}
         return tuple(spelling[key] for key in keys), np.array([index[class_key(n)] for n in self.numbers], np.int64)
+
+
+def find_class_column(where: str, columns: Sequence[str], chosen: str | None, also: Sequence[str] = ()) -> str | None:
+    """The column that holds the class: the chosen one, or the one that its name makes obvious; None if there is none."""
+    if chosen is not None:
+        found = [c for c in columns if c == chosen] or [c for c in columns if class_key(c) == class_key(chosen)]
+        if not found:
+            raise UserError(f"{where}: has no column {chosen!r}; its columns are {', '.join(columns[:30]) or 'none'}")
+        return found[0]
+    for keys in (*_CLASS_COLUMNS, also):
+        found = [column for column in columns if class_key(column) in keys]
+        if len(found) > 1:
+            raise UserError(f"{where}: the class may be in {' or '.join(found)}; choose with --class-column")
+        if found:
+            return found[0]
+    return None

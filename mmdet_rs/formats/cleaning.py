@@ -28,7 +28,7 @@ def find_faults(objects: Objects, owners: np.ndarray, sizes: np.ndarray) -> Iter
         sizes: ``(images, 2)`` widths and heights; infinite where unknown.
     """
     corners = objects.corners
-    yield "crossed corners", _uncross(corners)
+    yield "crossed corners", uncross(corners)
     flat = quad_area(corners) < MIN_AREA
     yield "zero area", np.flatnonzero(flat)
     a, b, c, d = corners.transpose(1, 0, 2)
@@ -42,8 +42,8 @@ def find_faults(objects: Objects, owners: np.ndarray, sizes: np.ndarray) -> Iter
     yield "over the edge", np.flatnonzero(over & ~(flat | outside | repeated))
 
 
-def _uncross(corners: np.ndarray) -> np.ndarray:
-    """A ring that crosses itself turns left twice and right twice."""
+def uncross(corners: np.ndarray) -> np.ndarray:
+    """Put crossed corners in order, in place, and return their rows. Such a ring turns twice each way."""
     left, right = np.zeros((2, len(corners)), np.int8)
     for i in range(4):
         before, after = corners[:, i] - corners[:, i - 1], corners[:, (i + 1) % 4] - corners[:, i]

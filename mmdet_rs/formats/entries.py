@@ -27,6 +27,8 @@ class Entry:
         alias: Another name to try, if no image has the first.
         size: The image's size as the file states it.
         path: The image, if the reader has found it.
+        measured: Whether ``size`` was read from the image itself.
+        files: The file of each object, if they come from several.
     """
 
     file: str
@@ -36,18 +38,20 @@ class Entry:
     unit: str = "line"
     alias: str | None = None
     size: tuple[int, int] | None = None
-    id: int | None = None
+    id: int | str | None = None
     split: str | None = None
     path: str | None = None
+    measured: bool = False
+    files: list[str] | None = None
 
     def problem(self, kind: str, row: int, message: str) -> Problem:
         """A problem with one of the objects."""
         if callable(self.places):
             self.places = self.places()
-        place = int(self.places[row])
+        file, place = self.files[row] if self.files else self.file, int(self.places[row])
         if self.unit == "line":
-            return Problem(kind, self.file, place, message)
-        return Problem(kind, self.file, None, f"{self.unit} {place}: {message}")
+            return Problem(kind, file, place, message)
+        return Problem(kind, file, None, f"{self.unit} {place}: {message}")
 
 
 @dataclass
@@ -56,6 +60,8 @@ class Context:
 
     Attributes:
         background: Tells the images that the format counts as empty if they have no label file.
+        named_file: The file that was given, if it was not a folder.
+        areas: The vector layers that hold the area of interest.
     """
 
     folder: Folder
@@ -65,6 +71,8 @@ class Context:
     classes: ClassTable = field(default_factory=ClassTable)
     problems: list[Problem] = field(default_factory=list)
     background: Callable[[str], bool] = lambda image: False
+    named_file: str | None = None
+    areas: list[Any] = field(default_factory=list)
 
     def report(self, kind: str, file: str, message: str, line: int | None = None, count: int = 1) -> None:
         self.problems.append(Problem(kind, file, line, message, count))

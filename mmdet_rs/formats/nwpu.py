@@ -22,7 +22,7 @@ def recognises(file: str, head: str) -> bool:
 
 
 def read(files: list[str], context: Context) -> Iterator[Entry]:
-    context.classes.declare(CLASSES, range(1, 11))
+    context.classes.declare(CLASSES, dict(zip(CLASSES, range(1, 11))))
     context.background = lambda image: "negative image set" in image.lower()
     return (_read_file(file, context) for file in files)
 

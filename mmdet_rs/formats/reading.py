@@ -9,16 +9,29 @@ from types import ModuleType
 
 from ..common.errors import UserError
 from ..raster.find import IMAGE_SUFFIXES, suffix_of
-from . import dota, nwpu
+from . import coco, cvat, dota, label_studio, labelme, nwpu, table, vector, vedai, voc, yolo
 from .assembly import assemble
 from .entries import CLASS_LISTS, Context, stem_of
 from .folder import Folder
+from .layers import Layer, read_layers
 from .records import Collection
 from .splits import LIST_NAME
 from .text import read_head
 
 # Each has SUFFIXES, recognises(file, head) and read(files, context).
-READERS: dict[str, ModuleType] = {"dota": dota, "nwpu": nwpu}
+READERS: dict[str, ModuleType] = {
+    "dota": dota,
+    "nwpu": nwpu,
+    "vedai": vedai,
+    "yolo": yolo,
+    "voc": voc,
+    "cvat": cvat,
+    "vector": vector,
+    "labelme": labelme,
+    "label-studio": label_studio,
+    "coco": coco,
+    "csv": table,
+}
 # Names that also choose among the label sets of one download: (reader, variant).
 _VARIANTS = {
     **{f"dota-{version}": ("dota", version) for version in ("v1.0", "v1.5", "v2.0")},
@@ -66,14 +79,28 @@ def read_labels(
         raise UserError(f"{format!r} is not a label format; choose from {', '.join(FORMATS)}")
     name, variant = _VARIANTS.get(format.lower(), (format.lower(), format.lower())) if format else (None, "")
     variants = [*variant.split(), *(["oriented"] if oriented else [])]
-    one_file = path.is_file() and suffix_of(path.name) not in {".yaml", ".yml", *IMAGE_SUFFIXES}
-    folder = Folder(path, variants)
+    one_file = path.is_file() and suffix_of(path.name) not in {*yolo.YAML, *IMAGE_SUFFIXES}
+    folder = Folder(yolo.root_of(path) if suffix_of(path.name) in yolo.YAML else path, variants)
     context = Context(folder, variants, oriented, class_column, problems=list(folder.choices))
+    context.named_file = str(path) if path.is_file() else None
+    areas = [f for f in folder.beside if suffix_of(f) in vector.SUFFIXES[:3] and vector.is_aoi(stem_of(f))]
+    areas = [str(aoi)] if aoi else areas
+    context.areas = read_areas(areas)
+    unwanted = {os.path.abspath(file) for file in areas}
     candidates = [os.path.join(folder.root, path.name)] if one_file else folder.files
+    candidates = [file for file in candidates if not unwanted or os.path.abspath(file) not in unwanted]
     name, files = _choose(path, candidates, name, context)
     found = READERS[name].read(files, context)
     collection = assemble(found, context, path, not one_file and not folder.borrowed, clean)
+    if context.areas:
+        collection = vector.limit_to_area(collection, context.areas)
     return replace(collection, format=name)
+
+
+def read_areas(files: list[str]) -> list[Layer]:
+    """The layers of some area-of-interest files: those named as one, or else all."""
+    layers = [layer for file in files for layer in read_layers(file)]
+    return [layer for layer in layers if vector.is_aoi(layer.name)] or layers
 
 
 def _choose(path: Path, files: list[str], wanted: str | None, context: Context) -> tuple[str, list[str]]:
@@ -90,6 +117,12 @@ def _choose(path: Path, files: list[str], wanted: str | None, context: Context) 
         if readers:
             for name, members in _sort_group(group, readers, suffix, context).items():
                 (found[name] if name else unknown).extend(members)
+    # What `predict` wrote into the folder does not compete with the labels.
+    for name in [name for name in ("csv", "vector") if name in found]:
+        labels = [file for file in found[name] if not READERS[name].holds_detections(file, read_head(file))]
+        found[name] = labels or found[name]
+        if not labels and len(found) > 1 and name != wanted:
+            del found[name]
     if wanted and wanted not in found:  # let its reader say what is wrong with the files
         found[wanted] = [file for file in unknown if suffix_of(file) in READERS[wanted].SUFFIXES]
     if not wanted and len(found) > 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,7 +77,7 @@ class Scene:
         region: The part that counts as labelled, in pixels; None for all of it.
         split: ``train``, ``val`` or ``test``, where the data set publishes one.
         labelled: False for an image that came with no labels, as opposed to one labelled as empty.
-        id: The image's number, where its format has one.
+        id: The image's id, where its format has one.
     """
 
     name: str
@@ -86,7 +87,7 @@ class Scene:
     region: Geometry | None = None
     split: str | None = None
     labelled: bool = True
-    id: int | None = None
+    id: int | str | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,16 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
+
+
+def summarise_problems(problems: list[Problem]) -> list[str]:
+    """One line for each kind of problem: how many there are, and the first."""
+    first: dict[str, Problem] = {}
+    counts: Counter[str] = Counter()
+    for problem in problems:
+        first.setdefault(problem.kind, problem)
+        counts[problem.kind] += problem.count
+    return [f"{kind} ({counts[kind]:,}): {problem}" for kind, problem in first.items()]
 
 
 @dataclass(frozen=True)

@@ -71,16 +71,24 @@ class Fit:
 def fit_anchors(sizes: np.ndarray, defaults: np.ndarray, strides: list[int], seed: int = 0) -> tuple[Fit, Fit]:
     """Cluster anchors in the shape of ``defaults``, and return the fit before and after.
 
-    A fitted anchor that is too small or too large for its level gives way to that level's default, and all the
-    defaults stay unless the result fits better. Raises ValueError where there are too few sizes to cluster.
+    Clusters go to as many neighbouring levels as they suit in size; other levels keep their defaults, as do all
+    unless the result fits better. Raises ValueError where there are too few sizes to cluster.
     """
     sizes = sizes[sizes.min(1) >= 2].round(3)
     if len(sizes) > MAX_BOXES:
         sizes = np.random.default_rng(seed).choice(sizes, MAX_BOXES, replace=False)
-    anchors = kmeans(sizes, defaults.size // 2, seed).reshape(defaults.shape)
-    cells = np.sqrt(anchors.prod(2)) / np.array(strides)[:, None]
-    too_small, too_large = cells < CELLS[0], cells > CELLS[1]
-    too_small[0] = too_large[-1] = False  # No other level would suit them better.
-    anchors = np.where((too_small | too_large)[..., None], defaults, anchors)
-    before, after = Fit.of(sizes, defaults), Fit.of(sizes, anchors)
-    return before, after if after.mean_iou > before.mean_iou else before
+    levels, per_level = defaults.shape[:2]
+    smallest, largest = np.outer(CELLS, strides).astype(float)
+    smallest[0], largest[-1] = 0, np.inf  # No other level would suit such anchors better.
+    fits: list[Fit] = []
+    for count in range(levels, 0, -1):
+        clusters = kmeans(sizes, count * per_level, seed).reshape(count, per_level, 2)
+        scale = np.sqrt(clusters.prod(2)).T
+        for first in range(levels - count + 1):
+            used = slice(first, first + count)
+            if ((smallest[used] <= scale) & (scale <= largest[used])).all():
+                fits.append(Fit.of(sizes, np.concatenate([defaults[:first], clusters, defaults[used.stop :]])))
+        if fits:
+            break
+    before = Fit.of(sizes, defaults)
+    return before, max([before, *fits], key=lambda fit: fit.mean_iou)

@@ -1,5 +1,6 @@
 """The operator's entry points, and the choice of backend."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache
@@ -82,9 +83,28 @@ def _best_backend(device_type: str) -> str:
         # mmcv comes first because the Triton kernels have yet to be checked on a GPU.
         if mmcv_backend.available("cuda"):
             return "mmcv"
-        if find_spec("triton"):
+        if find_spec("triton") and _passes_trial("triton", "cuda"):
             return "triton"
     return "torch"
+
+
+def _passes_trial(backend: str, device: str) -> bool:
+    """Whether a backend runs here and agrees with ``torch``. Triton needs a C compiler and a recent GPU."""
+    spec = Spec((3, 3), (1, 1), (1, 1), (1, 1), groups=1, deform_groups=1, logits=True)
+    generator = torch.Generator().manual_seed(0)
+    shapes = (2, 32, 9, 11), (2, 27, 9, 11), (32, 32, 3, 3)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device, enabled=False):
+            leaves = [torch.randn(shape, generator=generator, device="cpu").to(device) for shape in shapes]
+            x, field, weight = (leaf.requires_grad_() for leaf in leaves)
+            outs = (_load(name)(x, field, weight, None, spec) for name in (backend, "torch"))
+            found, expected = ([out, *torch.autograd.grad(out.square().sum(), leaves)] for out in outs)
+            if any(not (a - b).norm() <= 0.01 * b.norm() for a, b in zip(found, expected)):
+                raise ArithmeticError("its values differ from the reference")
+    except Exception as error:
+        warnings.warn(f"deform_conv2d: using the slower torch backend, as {backend} fails here: {error}", stacklevel=2)
+        return False
+    return True
 
 
 @cache

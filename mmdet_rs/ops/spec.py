@@ -103,3 +103,14 @@ def check(x: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec, maps: dict
 def exact_dtype(dtype: torch.dtype) -> torch.dtype:
     """The type of sampling positions and sums. Half precision cannot tell neighbouring pixels apart on a wide map."""
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def dense(x: Tensor, field: Tensor) -> tuple[Tensor, Tensor]:
+    """The layouts that our kernels read: ``x`` channels-last, and the field either way."""
+    field = field if field.is_contiguous() else field.contiguous(memory_format=torch.channels_last)
+    return x.contiguous(memory_format=torch.channels_last), field
+
+
+def field_steps(field: Tensor) -> Pair:
+    """The distances, in elements, between the channels of a dense field and between its positions."""
+    return (field.shape[2] * field.shape[3], 1) if field.is_contiguous() else (1, field.shape[1])

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
-from numba import njit
 
+from ..common.jit import jit
 from ..formats.records import Objects
 from ..geometry.boxes import fit_boxes, quad_area, to_corners
 from ..geometry.overlap import BoxTree, Pairs, box_iou, join_pairs, overlapping_pairs, tabulate
@@ -88,6 +88,30 @@ def merge_windows(parts: Sequence[tuple[Window, Objects]], scene_size: tuple[int
     return found[np.argsort(-found.scores, kind="stable")]
 
 
+def merge_views(views: Sequence[Objects], oriented: bool) -> Objects:
+    """Combine several passes over a whole scene, such as flipped or zoomed ones.
+
+    Boxes are matched one to one across passes and averaged, weighted by score. An object's score is its root mean
+    square over the passes, so that what only one pass found is kept, with less confidence.
+    """
+    if len(views) == 1:
+        return views[0]
+    whole = _Views.of([(Window(0, 0, 1, 1), found) for found in views], (1, 1), oriented)
+    group = _group(*_candidates(whole), whole.part)
+    order = np.argsort(-whole.objects.scores, kind="stable")
+    found = whole.objects[order]
+    _, leaders, group = np.unique(group[order], return_index=True, return_inverse=True)
+    # A box has four ways to number its corners; take the one nearest its leader's.
+    turns = np.stack([np.roll(found.corners, turn, 1) for turn in range(4)])
+    nearest = ((turns - found.corners[leaders[group]]) ** 2).sum((2, 3)).argmin(0)
+    weights, corners = found.scores**2 + 1e-12, np.zeros((len(leaders), 4, 2))
+    np.add.at(corners, group, turns[nearest, np.arange(len(found))] * weights[:, None, None])
+    total = np.bincount(group, weights)
+    corners = to_corners(fit_boxes(corners / total[:, None, None], oriented))
+    merged = replace(found[leaders], corners=corners, scores=np.sqrt(total / len(views)))
+    return merged[np.argsort(-merged.scores, kind="stable")]
+
+
 def _clip(rectangles: np.ndarray, limits: np.ndarray) -> np.ndarray:
     return np.clip(rectangles, limits[:, [0, 1, 0, 1]], limits[:, [2, 3, 2, 3]])
 
@@ -120,7 +144,7 @@ def _agreeing(views: _Views, i: np.ndarray, j: np.ndarray, shared: np.ndarray) -
     return i, j, agreement**4 * np.minimum(views.objects.scores[i], views.objects.scores[j]) * shared**0.01
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _group(first: np.ndarray, second: np.ndarray, part: np.ndarray) -> np.ndarray:
     """Join the pairs in turn, unless a group would hold two boxes of one window. Returns each box's group."""
     group, ring = np.arange(len(part)), np.arange(len(part))  # Following ``ring`` visits the members of a group.

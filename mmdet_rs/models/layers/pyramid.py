@@ -38,7 +38,7 @@ def channel_mlp(channels: int, reduction: int) -> nn.Sequential:
 
 
 def spatial_mean(x: Tensor) -> Tensor:
-    """``(N, C)``. Taken in NHWC order, so that the gradient comes back channels-last and adds up without a transpose."""
+    """``(N, C)``. Taken in NHWC order, so that its gradient is channels-last and adds up without a transpose."""
     return x.permute(0, 2, 3, 1).mean((1, 2))
 
 

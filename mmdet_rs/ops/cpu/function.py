@@ -10,13 +10,17 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ...common.errors import UserError
-from ..spec import Spec, exact_dtype
+from ..spec import Spec, dense, exact_dtype, field_steps
 from . import kernels, threads
 from .products import products
 
-THREAD_BYTES = 4 << 20  # each thread's part of a chunk of columns
+THREAD_BYTES = 2 << 20  # each thread's part of a chunk of columns
 LEAST_ROWS = 1024  # oneDNN repacks the weight for every product, which a shorter chunk would not repay
 MOST_SUMS = 16  # private copies of one image's gradient
+
+# glibc hands freed memory back to the system until it has seen a larger block freed (32 MB at most; see
+# M_MMAP_THRESHOLD in mallopt(3)). Faulting every chunk in anew costs a third of a pass, so show it one, untouched.
+torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 def _even_step(total: int, most: int) -> int:
@@ -37,9 +41,8 @@ class _Sampler:
         self.x, self.field, self.threads = x, field, torch.get_num_threads()
         self.batch, channels, height, width = x.shape
         self.positions = field.shape[2] * field.shape[3]
-        steps = (self.positions, 1) if field.is_contiguous() else (1, field.shape[1])
         settings = *spec.kernel, *spec.stride, *spec.padding, *spec.dilation, spec.deform_groups, spec.logits
-        self.sizes = height, width, channels, field.shape[3], self.positions, *settings, *steps
+        self.sizes = height, width, channels, field.shape[3], self.positions, *settings, *field_steps(field)
 
         most = max(self.threads * THREAD_BYTES // (spec.taps * channels * x.element_size()), LEAST_ROWS)
         self.images = _even_step(self.batch, max(most // self.positions, 1))
@@ -92,7 +95,7 @@ class _Convolution(torch.autograd.Function):
     @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, field, weight = ctx.saved_tensors
-        x, field = _dense(x, field)  # saved-tensor hooks may hand back another layout
+        x, field = dense(x, field)  # saved-tensor hooks may hand back another layout
         sampler, product = _Sampler(kernels.scatter, x, field, ctx.spec), products(weight, ctx.spec)
         exact, grad_rows = exact_dtype(x.dtype), _rows(grad)
         grad_x, grad_field = torch.empty_like(x), torch.empty_like(field)
@@ -114,12 +117,6 @@ class _Convolution(torch.autograd.Function):
         return grad_x, grad_field, grad_weight.permute(0, 3, 1, 2).to(weight.dtype), grad_bias, None
 
 
-def _dense(x: Tensor, field: Tensor) -> tuple[Tensor, Tensor]:
-    """The layouts that the kernels read: ``x`` channels-last, and the field either way."""
-    field = field if field.is_contiguous() else field.contiguous(memory_format=torch.channels_last)
-    return x.contiguous(memory_format=torch.channels_last), field
-
-
 def convolve(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
     if x.device.type != "cpu":
         raise UserError(f"deform_conv2d: the cpu backend was given tensors on {x.device}; use backend='auto'")
@@ -127,4 +124,4 @@ def convolve(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec
         return convolve(x.float(), field, weight.float(), None if bias is None else bias.float(), spec).half()
     if field.dtype != x.dtype:
         field = field.to(exact_dtype(x.dtype))
-    return _Convolution.apply(*_dense(x, field), weight, bias, spec)
+    return _Convolution.apply(*dense(x, field), weight, bias, spec)

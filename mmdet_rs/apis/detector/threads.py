@@ -1,0 +1,30 @@
+"""Two small ways to overlap work, both of which keep its order and bound its memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count, takewhile
+from typing import Any, TypeVar
+
+A, B = TypeVar("A"), TypeVar("B")
+
+
+def map_ahead(function: Callable[[A], B], items: Iterable[A], workers: int, depth: int) -> Iterator[B]:
+    """``map`` on worker threads, with at most ``depth`` calls started and not yet handed on."""
+    pool = ThreadPoolExecutor(workers)
+    started: deque[Future[B]] = deque()
+    try:
+        for item in items:
+            started.append(pool.submit(function, item))
+            while started and (len(started) >= depth or started[0].done()):
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Iterator[A], depth: int) -> Iterator[A]:
+    """Advance an iterator in another thread, up to ``depth`` items ahead of its reader."""
+    end: Any = object()
+    return takewhile(lambda item: item is not end, map_ahead(lambda _: next(items, end), count(), 1, depth))

@@ -1,0 +1,175 @@
+"""From many scenes to one output, on one process or many."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ... import __version__
+from ...common.console import progress_bar, say
+from ...common.errors import UserError
+from ...formats.records import Collection, Scene
+from ...raster import find_images
+from ..detector import Detector
+from ..detector.output import PICTURE_ENDING, check_not_input, output_format, picture_name, write_detections
+from ..detector.plan import Options, Plan, Planner
+from ..detector.scan import Task, merge_scene, scan, scene_tasks
+from .journal import Journal
+from .team import Team
+
+__all__ = ["Outcome", "predict"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What was written, the least score kept, and a line about each image that could not be read."""
+
+    detections: Collection
+    score: float
+    failures: dict[str, str]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        classes = self.detections.classes
+        labels = np.concatenate([scene.objects.labels for scene in self.detections.scenes])
+        return dict(zip(classes, np.bincount(labels, minlength=len(classes)).tolist()))
+
+
+@dataclass
+class _Share:
+    """One process's results, by image name. ``rows`` holds its tables of scenes that it shared with others."""
+
+    scenes: dict[str, Scene] = field(default_factory=dict)
+    rows: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def predict(
+    weights: str | Path | Detector,
+    inputs: Sequence[str | Path] | str | Path,
+    out: str | Path,
+    *,
+    format: str | None = None,
+    aoi: Any = None,
+    config: str | Path | None = None,
+    device: str | None = None,
+    fp32: bool = False,
+    **options: Any,
+) -> Outcome | None:
+    """Find the objects in files, folders and patterns, and write them to ``out``.
+
+    An image that cannot be read is left out, and named in the result. A job that was stopped, or that left images
+    out, keeps its progress beside ``out``, and the same call resumes it. Under ``torchrun`` the processes share the
+    rows of windows; the first writes the output, and the others return None.
+
+    Args:
+        format: ``gpkg``, ``geojson``, ``csv``, ``coco``, ``dota`` or ``pictures``; by default told from ``out``.
+        **options: Any of :class:`~mmdet_rs.apis.detector.Options`. The other arguments are those of ``Detector``.
+    """
+    out, chosen = Path(out), Options(**options)
+    format = output_format(out, format)
+    images = find_images([inputs] if isinstance(inputs, str | Path) else inputs)
+    images = {name: path for name, path in images.items() if not name.endswith(PICTURE_ENDING)} or images
+    if format == "picture" and len(images) > 1:
+        raise UserError(f"{out}: one picture cannot show {len(images)} images; give --out a folder")
+    check_not_input(out, [*images.values(), *(path for path in (weights, config, aoi) if isinstance(path, str | Path))])
+    detector = weights if isinstance(weights, Detector) else Detector(weights, config, device, fp32)
+    team, planner = Team(), Planner(detector.network, chosen, aoi)
+    settings = __version__, detector.identity, replace(chosen, batch=None)
+    with closing(Journal(out, team.rank, settings)) as journal:
+        job = _Job(detector, planner, images, team, journal, out, format)
+        shares = team.gather(job.run())
+    outcome = job.combine(shares) if team.leads else None
+    if outcome and outcome.detections.scenes and not format.startswith("picture"):
+        write_detections(outcome.detections, out, format)
+    if team.announce(bool(outcome and not (outcome.failures and outcome.detections.scenes))):
+        journal.remove()
+    if outcome and not outcome.detections.scenes:
+        reasons = [*outcome.failures.values()] or [f"{aoi}: the area misses every image; check its place and CRS"]
+        for reason in reasons[:-1]:
+            say(f"error: {reason}")
+        raise UserError(reasons[-1])
+    return outcome
+
+
+@dataclass
+class _Job:
+    detector: Detector
+    planner: Planner
+    images: dict[str, Path]
+    team: Team
+    journal: Journal
+    out: Path
+    format: str
+
+    def run(self) -> _Share:
+        """Do this process's rows, and finish the scenes that lie wholly among them."""
+        share, places = _Share(), {name: place for place, name in enumerate(self.images)}
+        with progress_bar(disable=not self.team.leads) as bar:
+            line = bar.add_task("Predicting", total=len(places))
+
+            def shown(tasks: Iterable[Task]) -> Iterator[Task]:
+                for task in tasks:
+                    rows, done = max(len(task.plan.rows), 1) if task.plan else 1, (task.row or 0) + 1
+                    # Count images; or the rows of a lone one.
+                    steps = rows if len(places) == 1 else 1
+                    bar.update(line, total=len(places) * steps, completed=(places[task.name] + done / rows) * steps)
+                    yield task
+
+            stream = shown(scan(self.detector.network, self.planner, self._tasks()))
+            for name, tasks in groupby(stream, attrgetter("name")):
+                self._collect(name, tasks, share)
+        if self.journal.reused:
+            say(f"Resumed: {self.journal.reused:,} rows of windows were done already.")
+        return share
+
+    def _tasks(self) -> Iterator[Task]:
+        for place, (name, path) in enumerate(self.images.items()):
+            tasks = scene_tasks(self.planner, name, path)
+            if self.team.leads and tasks[0].plan and tasks[0].plan.note:
+                say(f"{name}: {tasks[0].plan.note}")
+            for task in tasks:
+                if task.error or self.team.owns(place + (task.row or 0)):
+                    self.journal.restore(task)
+                    yield task
+
+    def _collect(self, name: str, tasks: Iterable[Task], share: _Share) -> None:
+        tables = {}
+        for task in tasks:
+            if task.error:
+                share.failures[name] = str(task.error)
+            elif task.row is not None:
+                tables[task.row] = task.table
+                self.journal.keep(task)
+        if task.plan and name not in share.failures:
+            if len(tables) == len(task.plan.rows):
+                self._finish(task.plan, tables, share)
+            else:
+                share.rows[name] = tables
+
+    def _finish(self, plan: Plan, tables: dict[int, np.ndarray], share: _Share) -> None:
+        if not plan.rows:
+            return
+        found = merge_scene(self.planner, plan, tables)
+        if self.format.startswith("picture"):
+            found.plot(self.out if self.format == "picture" else self.out / picture_name(plan.name))
+        share.scenes[plan.name] = found.scene
+
+    def combine(self, shares: list[_Share]) -> Outcome:
+        whole = _Share(rows=defaultdict(dict))
+        for share in shares:
+            whole.scenes |= share.scenes
+            whole.failures |= share.failures
+            for name, tables in share.rows.items():
+                whole.rows[name] |= tables
+        for name in whole.rows.keys() - whole.failures.keys():
+            self._finish(self.planner.plan(name, self.images[name]), whole.rows[name], whole)
+        scenes = [whole.scenes[name] for name in self.images if name in whole.scenes and name not in whole.failures]
+        failures = {name: whole.failures[name] for name in self.images if name in whole.failures}
+        return Outcome(Collection(self.planner.card.classes, scenes), self.planner.score, failures)

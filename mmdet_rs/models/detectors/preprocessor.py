@@ -1,0 +1,50 @@
+"""From 8-bit images with any number of bands to a padded, normalised batch."""
+
+from collections.abc import Sequence
+
+import torch
+from mmdet.registry import MODELS
+from mmengine.model import BaseDataPreprocessor
+from torch import Tensor
+
+from ...raster import FILL
+
+
+@MODELS.register_module()
+class RSDataPreprocessor(BaseDataPreprocessor):
+    """Pads images at the right and bottom, stacks them channels-last and normalises them.
+
+    Three-band images arrive as BGR, as everywhere in mmdet, and reach the network as RGB.
+
+    Args:
+        mean: Subtracted from all bands, or from each.
+        std: Divides all bands, or each.
+        pad_size_divisor: Sides are padded to a multiple of this.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, mean: float | Sequence[float] = 0, std: float | Sequence[float] = 255, pad_size_divisor: int = 32
+    ) -> None:
+        super().__init__(non_blocking=True)
+        self.pad_size_divisor = pad_size_divisor
+        for name, values in ("mean", mean), ("std", std):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32).view(-1, 1, 1), persistent=False)
+
+    def normalize(self, images: Tensor) -> Tensor:
+        """The network's input from ``(n, bands, rows, columns)`` values of 0–255, in the file's band order."""
+        return (images.float() - self.mean) / self.std
+
+    def forward(self, data: dict, training: bool = False) -> dict:
+        images, samples = data["inputs"], self.cast_data(data.get("data_samples"))
+        step, bands = self.pad_size_divisor, len(images[0])
+        shape = tuple(-(-max(image.shape[axis] for image in images) // step) * step for axis in (1, 2))
+        batch = images[0].new_full((len(images), *shape, bands), FILL).permute(0, 3, 1, 2)
+        for slot, image in zip(batch, images):
+            slot[:, : image.shape[1], : image.shape[2]] = image
+        for sample in samples or ():
+            sample.set_metainfo({"batch_input_shape": shape, "pad_shape": shape})
+        batch = self.cast_data(batch)
+        return {"inputs": self.normalize(batch.flip(1) if bands == 3 else batch), "data_samples": samples}

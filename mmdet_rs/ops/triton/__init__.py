@@ -1,0 +1,1 @@
+"""The GPU backend: Triton kernels that sample and multiply in one step."""

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Run the tests on each OpenMMLab stack: test_stacks.sh [default] [compiled] [onedl] [-- PYTEST ARGUMENTS]
+# All three by default. A stack that is not yet in $STACKS (.stacks) is built there.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+stacks=() failed=()
+while (($#)) && [[ $1 != -- ]]; do stacks+=("$1") && shift; done
+(($#)) && shift
+((${#stacks[@]})) || stacks=(default compiled onedl)
+
+for stack in "${stacks[@]}"; do
+    folder=${STACKS:-.stacks}/$stack
+    echo "== $stack"
+    if [[ pyproject.toml -nt $folder.done ]]; then
+        bash tools/make_stack.sh "$stack" "$folder" && touch "$folder.done"
+    fi && "$folder/bin/python" -m pytest "$@" || failed+=("$stack")
+done
+((${#failed[@]} == 0)) || { echo "Failed on: ${failed[*]}" >&2 && exit 1; }
