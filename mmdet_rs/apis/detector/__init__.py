@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ...common.console import say
-from ...common.errors import UserError
 from ...engine.card import Card
 from ...raster import find_images
 from .network import Network, open_network, stamp

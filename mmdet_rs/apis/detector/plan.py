@@ -1,26 +1,22 @@
 """Deciding which windows of a scene to read, and at what zoom."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import shapely
-
 from ...common.errors import UserError
+from ...formats import area_in_pixels, read_areas
 from ...geometry.windows import Window
 from ...raster import Raster
-from ...tiling.grid import default_overlap, grid
+from ...tiling.grid import default_overlap
+from ...tiling.views import input_zoom, zoomed_grid
 from .network import Network
 
 DEFAULT_SCORE = 0.25
 MIN_SIZE, MAX_SIZE = 32, 8192
 MAX_ZOOM = 8
-# Training jitters scale by more than this, so resampling would only blur.
-_SAME_RESOLUTION = 1.1
 # Fitting a whole image shrinks it; past this, small objects are likely lost.
 _SEVERE_SHRINKING = 8
 
@@ -85,7 +81,7 @@ class Planner:
     """Settles the options against a network's card, and plans scenes."""
 
     def __init__(self, network: Network, options: Options, aoi: Any = None) -> None:
-        self.options, self._aoi = options, read_area(aoi) if isinstance(aoi, str | Path) else aoi
+        self.options, self._aoi = options, read_areas([str(aoi)]) if isinstance(aoi, str | Path) else aoi
         self.card = card = network.card
         self.score = next(score for score in (options.score, card.score, DEFAULT_SCORE) if score is not None)
         self.size = options.size or card.size
@@ -112,26 +108,19 @@ class Planner:
         region, (zoom, note) = self._region(name, raster), self.zoom(raster)
         rows = []
         for index, scale in enumerate(self.options.scales):
-            windows = self._windows(raster, zoom * scale)
-            if region is not None:
-                shapely.prepare(region)
-                boxes = shapely.box(*np.array([window.bounds for window in windows]).T)
-                windows = list(itertools.compress(windows, shapely.intersects(region, boxes)))
+            windows = self._windows(raster, zoom * scale, region)
             rows += [Row(index, zoom * scale, list(row)) for _, row in itertools.groupby(windows, lambda w: w.y)]
         return Plan(name, raster, region, rows, note)
 
     def zoom(self, raster: Raster) -> tuple[float, str | None]:
         """Pixels of the network's input to one of the scene, and what the user should know about that."""
+        trained = self.card.resolution if self.options.resample else None
+        zoom = input_zoom(raster, self.size, self.resize, trained)
         if self.resize:
-            zoom = self.size / max(raster.width, raster.height)
             note = f"shrunk {1 / zoom:.0f} times to fit {self.size} px, as in training; --no-resize keeps its detail"
             return zoom, note if zoom * _SEVERE_SHRINKING < 1 else None
-        trained = self.card.resolution
-        if not (self.options.resample and trained and raster.resolution):
-            return 1.0, None
-        zoom = raster.resolution / trained
-        if max(zoom, 1 / zoom) <= _SAME_RESOLUTION:
-            return 1.0, None
+        if zoom == 1:
+            return zoom, None
         if zoom > MAX_ZOOM:
             raise UserError(
                 f"{raster}: its {raster.resolution:.3g} m pixels are over {MAX_ZOOM} times as coarse as the "
@@ -142,10 +131,10 @@ class Planner:
     def _region(self, name: str, raster: Raster) -> Any:
         if isinstance(self._aoi, Mapping):
             return self._aoi.get(name)
-        return self._aoi if self._aoi is None or isinstance(self._aoi, shapely.Geometry) else self._aoi(raster)
+        return area_in_pixels(self._aoi, raster) if isinstance(self._aoi, list) else self._aoi
 
-    def _windows(self, raster: Raster, zoom: float) -> list[Window]:
-        if self.resize or max(raster.width, raster.height) * zoom <= self.whole_up_to:
-            return [Window(0, 0, raster.width, raster.height)]
-        side = max(round(self.size / zoom), 2)
-        return grid(raster.width, raster.height, side, min(math.ceil(self.overlap / zoom), side - 1))
+    def _windows(self, raster: Raster, zoom: float, region: Any) -> list[Window]:
+        longest = max(raster.width, raster.height)
+        if self.resize or longest * zoom <= self.whole_up_to:
+            return zoomed_grid(raster.width, raster.height, longest, 0, 1, region)
+        return zoomed_grid(raster.width, raster.height, self.size, self.overlap, zoom, region)

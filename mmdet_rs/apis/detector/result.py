@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...formats.records import Collection, Objects, Scene
+from ...formats import Collection, Objects, Scene, map_features
 from ...geometry.boxes import fit_boxes
 from ...raster import Raster, Scaling
 from .output import check_not_input, output_format, picture_name, write_detections
@@ -56,7 +56,7 @@ class Detections:
     @property
     def __geo_interface__(self) -> dict[str, Any]:
         """A GeoJSON feature collection in WGS 84, as ``geopandas.GeoDataFrame.from_features`` takes."""
-        raise NotImplementedError
+        return map_features(self.scene, self.classes, self.raster).to_geojson()
 
     def plot(self, path: str | Path | None = None, max_side: int = 4096) -> np.ndarray:
         """The image with its boxes, as RGB, shrunk to ``max_side``. It is also saved, if given a path."""
