@@ -16,6 +16,19 @@ class _OperatorFinder:
         return spec_from_file_location(name, Path(__file__).with_name("mmcv_ext.py")) if name == "mmcv._ext" else None
 
 
+class _VisionFinder:
+    """Lets a torchvision whose operators do not load, such as PyPI's beside a CPU torch, import without them.
+
+    timm, mmengine and mmrotate import it but call no operator. It allows for that everywhere but in this one module,
+    which describes the operators to ``torch.compile``, and which becomes an empty one.
+    """
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name == "torchvision._meta_registrations" and not import_module("torchvision.extension")._has_ops():
+            return ModuleSpec(name, None, is_package=True)
+        return None
+
+
 class _RegistryFinder:
     """Has mmdet's registries import ``components`` at their first look-up, as they import mmdet's own."""
 
@@ -42,6 +55,7 @@ class _RegistryFinder:
 def attach(components: str) -> None:
     """Make mmdet importable without compiled operators, and register the module ``components`` with it."""
     sys.meta_path.append(_OperatorFinder())
+    sys.meta_path.insert(0, _VisionFinder())
     if "mmengine" in sys.modules and find_spec("mmdet"):
         import_module(components)
     else:
