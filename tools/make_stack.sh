@@ -6,7 +6,7 @@ stack=${1:?name a stack: default, compiled or onedl} folder=$(mkdir -p "${2:?nam
 extra=${3:-test} root=$(cd "$(dirname "$0")/.." && pwd)
 python=$folder/bin/python
 
-install() { "$python" -m pip install --quiet --no-compile --disable-pip-version-check "$@"; }
+install() { "$python" -m pip install --quiet --disable-pip-version-check "$@"; }
 version() { "$python" -c "from importlib.metadata import version; print(version('$1'))" 2>/dev/null; }
 
 make_venv() {
@@ -40,7 +40,8 @@ case $stack in
 default)
     make_venv
     install_cpu_torch
-    install --prefer-binary --editable "${root}[openmmlab,$extra]"
+    # Naming the torch that is there keeps timm's torchvision from replacing it.
+    install --prefer-binary --editable "${root}[openmmlab,$extra]" "torch$(version torch | sed 's/^/==/')"
     use_headless_opencv
     ;;
 compiled)
@@ -56,7 +57,7 @@ compiled)
 onedl)
     # onedl-mmcv compiles its operators, for about 8 minutes on 2 cores. They do not compile against torch 2.14.
     make_venv
-    install torch==2.9.1 torchvision==0.24.1 'setuptools<80' ninja psutil wheel onedl-mmengine
+    install torch==2.9.1 torchvision==0.24.1 'setuptools>=77,<80' ninja psutil wheel onedl-mmengine
     PATH=$folder/bin:$PATH install --no-build-isolation onedl-mmcv onedl-mmdetection
     install_over_stack
     use_headless_opencv
