@@ -81,6 +81,11 @@ class Diagnosis:
         base = class_mean(matcher.curves(self.outcomes, matcher.positives()).ap) or 0.0
         return {kind: max(0.0, (class_mean(self._mended(kind)) or 0.0) - base) for kind in Error}
 
+    def to_dict(self) -> dict[str, dict[str, float]]:
+        """The count and the gain in AP50 of each kind of error."""
+        counts, gains = self.counts(), self.gains()
+        return {kind.name.lower(): {"count": counts[kind], "AP50_gain": gains[kind]} for kind in Error}
+
     def confusion(self) -> np.ndarray:
         """``(cell, 2)`` pairs of labelled and detected class, one for each object or detection; -1 stands for none."""
         labelled, detected = self.matcher.objects.labels, self.matcher.found.labels

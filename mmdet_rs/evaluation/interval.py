@@ -16,8 +16,8 @@ _BLOCKS_A_SIDE = 4
 class Interval:
     """95% intervals, from resampling ``units``: ``images``, or ``parts of images`` where those are too few."""
 
-    ap: tuple[float, float]
-    ap50: tuple[float, float]
+    AP: tuple[float, float]
+    AP50: tuple[float, float]
     units: str
 
 

@@ -8,11 +8,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..common.files import write_text
-from ..evaluation import Scores
 from ..evaluation.diagnosis import Diagnosis, Error
-from ..evaluation.interval import bootstrap
 from .charts import Axis, Chart
 from .crops import galleries
+from .summary import percent
 
 History = Sequence[Mapping[str, float]]
 
@@ -48,31 +47,24 @@ _ERRORS = {
 }
 
 
-def write_report(scores: Scores, path: str | Path, source: str = "", data: str = "", history: History = ()) -> None:
-    """Write the report.
-
-    Args:
-        source: The name of what was scored.
-        data: The name of the labels.
-        history: One mapping an epoch, with ``epoch``, ``loss`` and its parts ``loss_*``, and where validated ``AP``
-            and ``AP50``.
-    """
-    summary, curves, diagnosis = scores.to_dict(), scores.curves(), Diagnosis(scores)
+def write_report(metrics: dict[str, Any], diagnosis: Diagnosis, path: str | Path) -> None:
+    """Write the report. ``metrics`` is what ``metrics.json`` holds."""
     environment = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "number": "{:,}".format}
     page = environment.get_template("report.html").render(
-        source=source,
-        data=data,
-        s=summary,
-        protocol=scores.matcher.protocol,
-        interval=bootstrap(scores),
-        errors=_errors(diagnosis),
-        classes=_classes(summary, diagnosis),
-        training=_training(history),
-        curves=_curves(summary, curves),
-        class_curves=_class_curves(summary, curves),
+        s=metrics,
+        protocol=diagnosis.matcher.protocol,
+        errors=_errors(metrics),
+        classes=_classes(metrics, diagnosis),
+        training=_training(metrics["history"]),
+        curves=_curves(metrics),
+        class_curves=_class_curves(metrics),
         matrix=_matrix(diagnosis),
         counts=_counts(diagnosis),
         crops=galleries(diagnosis),
@@ -83,27 +75,22 @@ def write_report(scores: Scores, path: str | Path, source: str = "", data: str =
     write_text(path, page.encode(errors="replace").decode())
 
 
-def percent(value: float | None) -> str:
-    return "–" if value is None else f"{100 * value:.1f}"
-
-
-def _errors(diagnosis: Diagnosis) -> list[dict[str, Any]]:
-    gains, counts = diagnosis.gains(), diagnosis.counts()
+def _errors(metrics: dict[str, Any]) -> list[dict[str, Any]]:
     rows = [
-        {"name": name, "meaning": meaning, "advice": advice, "gain": gains[kind], "count": counts[kind]}
+        {"name": name, "meaning": meaning, "advice": advice, **metrics["errors"][kind.name.lower()]}
         for kind, (name, meaning, advice) in _ERRORS.items()
     ]
-    return sorted(rows, key=lambda row: -row["gain"])
+    return sorted(rows, key=lambda row: -row["AP50_gain"])
 
 
-def _classes(summary: dict[str, Any], diagnosis: Diagnosis) -> list[dict[str, Any]]:
+def _classes(metrics: dict[str, Any], diagnosis: Diagnosis) -> list[dict[str, Any]]:
     """A row for each class that is labelled or detected, the weakest first."""
     matcher = diagnosis.matcher
     absent = dict.fromkeys(("AP", "AP50", "precision", "recall", "F1")) | {"objects": 0}
     rows = [
-        {"name": name, "found": found, **summary["per_class"].get(name, absent)}
+        {"name": name, "found": found, **metrics["per_class"].get(name, absent)}
         for name, found in zip(matcher.classes, matcher.count(matcher.found.labels[diagnosis.kept]).tolist())
-        if found or name in summary["per_class"]
+        if found or name in metrics["per_class"]
     ]
     return sorted(rows, key=lambda row: row["AP50"] if row["objects"] else 2)
 
@@ -123,7 +110,8 @@ def _training(history: History) -> list[Chart]:
     return [chart for chart in charts if chart.lines]
 
 
-def _curves(summary: dict[str, Any], curves: dict[str, Any]) -> list[Chart]:
+def _curves(metrics: dict[str, Any]) -> list[Chart]:
+    curves = metrics["curves"]
     by_recall = Chart("Precision by recall, mean of classes", Axis.fraction("Recall"), Axis.fraction("Precision"))
     by_recall.line(curves["recalls"], curves["all"]["envelope"], style="area")
     by_score = Chart("Choosing a score threshold", Axis.fraction("Score threshold"), Axis.fraction(""))
@@ -131,11 +119,12 @@ def _curves(summary: dict[str, Any], curves: dict[str, Any]) -> list[Chart]:
         # With no detection left, precision is undefined rather than zero.
         shown = np.where(np.array(curves["all"]["precision"]) > 0, curves["all"][key], np.nan)
         by_score.line(curves["scores"], shown.tolist(), key)
-    return [by_recall, by_score.line([summary["best_score"]] * 2, [0, 1], "best F1", "guide")]
+    return [by_recall, by_score.line([metrics["best_score"]] * 2, [0, 1], "best F1", "guide")]
 
 
-def _class_curves(summary: dict[str, Any], curves: dict[str, Any]) -> list[Chart]:
-    names = sorted(summary["per_class"], key=lambda name: summary["per_class"][name]["AP50"])[:_CURVE_CLASSES]
+def _class_curves(metrics: dict[str, Any]) -> list[Chart]:
+    curves = metrics["curves"]
+    names = sorted(metrics["per_class"], key=lambda name: metrics["per_class"][name]["AP50"])[:_CURVE_CLASSES]
     axes = Axis.fraction("Recall", 3), Axis.fraction("Precision", 3)
     return [
         Chart(name, *axes, 190, 160).line(curves["recalls"], curves["per_class"][name]["envelope"], style="area")
@@ -148,7 +137,7 @@ def _matrix(diagnosis: Diagnosis) -> dict[str, Any]:
     """The confusion matrix, with the rarest classes pooled if there are many. Its last row and column are "none"."""
     pairs, classes = diagnosis.confusion(), diagnosis.matcher.classes
     totals = diagnosis.matcher.count(pairs[pairs >= 0])
-    present = np.count_nonzero(totals)
+    present = int(np.count_nonzero(totals))
     shown = np.sort(np.argsort(-totals, kind="stable")[: min(present, _MATRIX_CLASSES)])
     names = [classes[label] for label in shown] + [f"{present - len(shown):,} others"] * (present > len(shown))
     places = np.full(len(classes) + 1, len(shown))
