@@ -1,6 +1,7 @@
 """Importing this module registers every component with mmdet."""
 
-from . import models
-from .evaluation.metric import RSMetric
+from . import datasets, models
+from .engine import hooks, optim, run_folder, runner
+from .evaluation import metric
 
-__all__ = ["RSMetric", "models"]
+__all__ = ["datasets", "hooks", "metric", "models", "optim", "run_folder", "runner"]

@@ -3,7 +3,7 @@
 import typer
 
 
-def doctor() -> None:
+def command() -> None:
     """Show versions, the device and the operator backend, and the exact fix for a broken stack."""
     from ..apis.doctor import doctor
 

@@ -1,6 +1,7 @@
 """The ``mmdet-rs`` program. Commands import their work lazily, so that ``--help`` answers at once."""
 
 import sys
+from importlib import import_module
 
 import typer
 
@@ -14,10 +15,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-COMMANDS = [
-]
-for command in COMMANDS:
-    app.command()(command)
+COMMANDS = "demo doctor models train eval predict inspect convert tile anchors heatmap export"
+for name in COMMANDS.split():
+    if not __import__("os").path.exists(__file__.replace("main.py", f"{name}.py")):
+        continue
+    app.command(name)(import_module(f"{__package__}.{name}").command)
 
 
 def main() -> None:

@@ -16,5 +16,9 @@ def progress_bar(disable: bool = False) -> Progress:
     """A progress display with time left; use it as a context manager."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     return Progress(
-        *columns, TimeRemainingColumn(elapsed_when_finished=True), console=console, disable=disable, redirect_stdout=False
+        *columns,
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        disable=disable,
+        redirect_stdout=False,
     )

@@ -78,7 +78,7 @@ class RSDataset(Dataset):
         lazy_init: bool = False,
     ) -> None:
         self.data_root, self.classes, self.test_mode = str(data_root), tuple(classes or ()), test_mode
-        reading = {"format": format, "class_column": class_column, "aoi": aoi}
+        reading = {"format": format, "class_column": class_column, "aoi": aoi, "oriented": oriented}
         self._selection = reading, split, split_ratios, split_seed, class_map, size_range
         self.size, self.resize, self.oriented, self.bands = size, resize, oriented, bands
         self._scaling = Scaling(tuple(scaling["low"]), tuple(scaling["high"])) if scaling else None

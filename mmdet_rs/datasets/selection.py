@@ -25,9 +25,11 @@ def reading_once() -> Iterator[None]:
         _remembered.pop()
 
 
-def load_all(path: str, reading: dict) -> Collection:
-    """``read_labels`` with the options ``reading``."""
-    known, key = _remembered[-1] if _remembered else {}, (path, *sorted((k, v) for k, v in reading.items() if v))
+def load_all(path: str, options: dict) -> Collection:
+    """``read_labels`` with those of ``options`` that concern it."""
+    reading = {name: options.get(name) for name in ("format", "class_column", "aoi")}
+    reading["oriented"] = bool(options.get("oriented"))
+    known, key = _remembered[-1] if _remembered else {}, (path, *reading.values())
     if key not in known:
         known[key] = read_labels(path, **reading)
     return known[key]

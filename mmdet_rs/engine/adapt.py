@@ -10,6 +10,7 @@ from ..common.errors import UserError
 from .card import Card
 
 LOADERS = "train_dataloader", "val_dataloader", "test_dataloader"
+FITTED = "classes", "scaling", "resolution", "largest"  # The options of a data set that follow from its data.
 
 
 def our_datasets(config: Config) -> dict[str, Any]:
@@ -31,12 +32,16 @@ def adapt(config: Config) -> None:
     if not len(sizes):
         raise UserError(f"{data.data_root}: has no labelled objects to train on; check it with `mmdet-rs inspect`")
     if data.oriented and not data.labels.oriented:
-        raise UserError(f"{data.data_root}: all its boxes are horizontal, so there is no angle to learn; drop --oriented")
+        raise UserError(
+            f"{data.data_root}: all its boxes are horizontal, so there is no angle to learn; drop --oriented"
+        )
     if not data.size:  # A stock pipeline sets the scale, and only mmdet's tools can repeat it.
         shared = {"classes": data.classes, "bands": data.bands, "scaling": vars(data.scaling)}
     else:
         bands, largest = tuple(data.bands) if data.bands else None, float(np.ceil(sizes.max()))
-        card = Card(data.classes, data.size, data.resize, data.oriented, data.scaling, bands, data.resolution, None, largest)
+        card = Card(
+            data.classes, data.size, data.resize, data.oriented, data.scaling, bands, data.resolution, None, largest
+        )
         config.card = card.to_dict()
         shared = {key: value for key, value in card.to_dict().items() if key != "score"}
     for dataset in datasets.values():
@@ -44,6 +49,8 @@ def adapt(config: Config) -> None:
         for step in dataset.get("pipeline", ()):
             if step["type"] == "MatchTraining":
                 step.update({key: shared.get(key) for key in ("size", "resize", "bands", "scaling", "resolution")})
+    if "val_dataloader" in datasets:  # Its faults are better found before training than after the first epochs.
+        DATASETS.build({**datasets["val_dataloader"], "pipeline": []})
     _fit_model(config.model, len(data.classes), len(data.scaling.low), data.oriented)
 
 

@@ -23,8 +23,10 @@ def plain(value: Any) -> Any:
 class RunConfig(Config):
     """A config that prints in milliseconds, where mmengine's formatter takes a second each time."""
 
+    HEADER = "# Written by mmdet_rs, with every base merged in."
+
     @property
     def pretty_text(self) -> str:
         lines = [f"{key} = {pformat(value, width=116, sort_dicts=False)}" for key, value in plain(self).items()]
         # mmengine treats {{ as a template wherever it stands, and here it can stand only inside a string.
-        return "\n".join(["inf = float('inf')", *lines, "del inf", ""]).replace("{{", "\\x7b\\x7b")
+        return "\n".join([self.HEADER, "inf = float('inf')", *lines, "del inf", ""]).replace("{{", "\\x7b\\x7b")

@@ -59,7 +59,9 @@ class ScheduleHook(Hook):
         done = runner.iter / runner.max_iters
         left = (1 + math.cos(math.pi * done)) / 2 if self.shape == "cosine" else 1 - done
         share, epochs, iters = self.warmups
-        warm = min((runner.iter + 1) / max(share * runner.max_iters, epochs * len(runner.train_dataloader), iters, 1), 1)
+        warm = min(
+            (runner.iter + 1) / max(share * runner.max_iters, epochs * len(runner.train_dataloader), iters, 1), 1
+        )
         for group in runner.optim_wrapper.param_groups:
             start = self.warmup_bias_lr if group.get("role") == "bias" else 0
             rate = group.setdefault("initial_lr", group["lr"]) * (self.final + (1 - self.final) * left)
@@ -100,7 +102,9 @@ class WeightAverageHook(Hook):
         for name, value in restored.items():
             self.live[name].copy_(value)
 
-    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None, outputs: object = None) -> None:
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: object = None, outputs: object = None
+    ) -> None:
         if any(weight.grad is not None for weight in runner.optim_wrapper.param_groups[0]["params"]):
             return  # Gradients are still accumulating, so the weights have not moved.
         self.updates += 1

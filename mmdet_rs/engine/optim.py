@@ -128,7 +128,12 @@ class MuonAdamW(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, params: Iterable, lr: float = 0.004, momentum: float = 0.9, beta2: float = 0.99, weight_decay: float = 0.05
+        self,
+        params: Iterable,
+        lr: float = 0.004,
+        momentum: float = 0.9,
+        beta2: float = 0.99,
+        weight_decay: float = 0.05,
     ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "beta2": beta2, "weight_decay": weight_decay})
 

@@ -50,7 +50,9 @@ class RunFolderHook(Hook):
         if hasattr(runner.train_dataloader.dataset, "progress"):
             runner.train_dataloader.dataset.progress.fill_(runner.iter / runner.max_iters)
 
-    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None, outputs: dict | None = None) -> None:
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: object = None, outputs: dict | None = None
+    ) -> None:
         for name, value in (outputs or {}).items():
             if name.startswith("loss"):
                 self._losses[name].append(value.item())
@@ -70,7 +72,9 @@ class RunFolderHook(Hook):
     @staticmethod
     def _validates(runner: Runner, done: int, total: int) -> bool:
         loop = runner.train_loop
-        return runner.val_loop is not None and done >= loop.val_begin and (done % loop.val_interval == 0 or done == total)
+        return (
+            runner.val_loop is not None and done >= loop.val_begin and (done % loop.val_interval == 0 or done == total)
+        )
 
     def _end_period(self, runner: Runner, shown: float, epoch: int, iteration: int, validates: bool) -> None:
         values = [value.float().sum() for value in bare_model(runner).state_dict().values()]

@@ -93,8 +93,8 @@ class RSRunner(Runner):
             stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
         except filelock.Timeout:
             raise UserError(f"{folder}: another run is using this folder; wait for it, or choose another") from None
-        if not self._resume and any(folder.glob("*.pth")):
-            raise UserError(f"{folder}: already holds a run; continue it with --resume, or choose another folder")
+        if not self._resume:
+            check_unused(folder)
         for partial in folder.glob(f"{PARTIAL_PREFIX}*"):
             shutil.rmtree(partial)
         write_text(folder / "config.py", RunConfig({**self.cfg._cfg_dict, "resume": False}).pretty_text)
@@ -113,7 +113,9 @@ class RSRunner(Runner):
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise UserError(f"{self.work_dir}: the disk is full; once there is room, {advice}") from error
             if isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "allocate memory")):
-                raise UserError(f"{self.work_dir}: training ran out of memory; lower --batch, or else --size") from error
+                raise UserError(
+                    f"{self.work_dir}: training ran out of memory; lower --batch, or else --size"
+                ) from error
             raise
         finally:
             if in_main:
@@ -173,9 +175,24 @@ class RSRunner(Runner):
             checkpoint["message_hub"] = {"log_scalars": {}, "runtime_info": {}, "resumed_keys": {}}
             if save_param_scheduler and isinstance(self.param_schedulers, list):
                 states = [scheduler.state_dict() for scheduler in self.param_schedulers]
-                checkpoint["param_schedulers"] = [{k: dict(v) if isinstance(v, dict) else v for k, v in s.items()} for s in states]
+                checkpoint["param_schedulers"] = [
+                    {k: dict(v) if isinstance(v, dict) else v for k, v in s.items()} for s in states
+                ]
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         write_checkpoint(checkpoint, Path(out_dir, filename))
+
+
+def check_unused(folder: Path) -> None:
+    """Refuse a folder in which a new run would overwrite something. One that never saved weights may be reused."""
+    if any(folder.glob("*.pth")):
+        raise UserError(f"{folder}: already holds a run; continue it with --resume, or choose another folder")
+    taken = [name for name in ("config.py", "metrics.json", "report.html") if (folder / name).exists()]
+    if folder.is_file() or (taken and not (taken == ["config.py"] and _is_ours(folder / "config.py"))):
+        raise UserError(f"{folder}: a run would overwrite {', '.join(taken) or 'this file'}; choose another folder")
+
+
+def _is_ours(config: Path) -> bool:
+    return config.read_bytes().startswith(RunConfig.HEADER.encode())
 
 
 def _terminate(number: int, frame: object) -> None:

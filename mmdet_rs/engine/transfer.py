@@ -20,7 +20,11 @@ def transfer(checkpoint: dict, model: nn.Module, classes: Sequence[str]) -> str:
         notes.append(f"adapted the stem from {source[stem].shape[1]} to {target[stem].shape[1]} bands")
         source[stem] = adapt_stem(source[stem], target[stem].shape[1])
     head, card = getattr(model, "bbox_head", None), checkpoint["meta"].get("mmdet_rs", {}).get("card")
-    if isinstance(head, DenseHead) and card and (tuple(card["classes"]), card["oriented"]) != (tuple(classes), head.oriented):
+    if (
+        isinstance(head, DenseHead)
+        and card
+        and (tuple(card["classes"]), card["oriented"]) != (tuple(classes), head.oriented)
+    ):
         known = {class_key(name): index for index, name in enumerate(card["classes"])}
         kept = {new: known[class_key(name)] for new, name in enumerate(classes) if class_key(name) in known}
         notes.append(f"adapted the head, which keeps {len(kept)} of its {len(classes)} classes by name")
@@ -43,7 +47,9 @@ def adapt_stem(weight: Tensor, bands: int) -> Tensor:
     return torch.cat([weight, extra], 1) * (old / bands)
 
 
-def _adapt_head(source: dict, target: dict, head: DenseHead, kept: dict[int, int], classes: int, oriented: bool) -> None:
+def _adapt_head(
+    source: dict, target: dict, head: DenseHead, kept: dict[int, int], classes: int, oriented: bool
+) -> None:
     """Carry over each output channel that means the same in both heads."""
     old = head.channel_names(oriented, range(classes))
     new = head.channel_names(head.oriented, [kept.get(index, -1) for index in range(head.num_classes)])

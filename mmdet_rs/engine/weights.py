@@ -43,7 +43,17 @@ def read_checkpoint(path: str | Path) -> dict:
         raise UserError(f"{path}: no such weights file; give a run's best.pth")
     try:
         checkpoint = load_tensors(path)
-    except (pickle.UnpicklingError, zipfile.BadZipFile, RuntimeError, EOFError, ValueError, LookupError, TypeError, AttributeError, OSError) as error:
+    except (
+        pickle.UnpicklingError,
+        zipfile.BadZipFile,
+        RuntimeError,
+        EOFError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OSError,
+    ) as error:
         raise UserError(f"{path}: is cut short or is not a weights file; give a run's best.pth") from error
     if isinstance(checkpoint, dict) and "state_dict" not in checkpoint:
         checkpoint = {"state_dict": checkpoint}
@@ -147,11 +157,11 @@ def _is_component(name: object) -> bool:
     if not isinstance(name, str):
         return False
     scope, _, name = name.rpartition(".")
-    # Trackers pass their options to eval(), and language models fetch what theirs name.
     if scope not in ("", *_SCOPES) or not name.isidentifier():
         return False
     roots = registry.MODELS.parent, registry.TASK_UTILS.parent
     registries = [*roots, *(child for root in roots for child in root.children.values())]
     found = [group.module_dict[name] for group in registries if name in group.module_dict]
+    # Trackers pass their options to eval(); language models and mmdet's timm wrapper fetch what theirs name.
     risky = any(re.search(r"track|\.mot\.|language_models|backbones\.timm_backbone", item.__module__) for item in found)
     return name in _PLAIN_TYPES or (bool(found) and not risky)

@@ -1,5 +1,6 @@
 """Anchor sizes by K-means++, with 1 − IoU of co-centred boxes as the distance. Sizes are ``(n, 2)`` pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,12 @@ import numpy as np
 MAX_BOXES = 10_000  # A seeded sample this large pins the means well enough.
 MAX_RATIO = 4  # An anchor suits a box when no side is this many times the other's.
 CELLS = 1, 16  # An anchor's size, in cells of its level, that the level can still resolve and see whole.
+
+
+def default_anchors(strides: Sequence[int], per_level: int) -> np.ndarray:
+    """``(levels, per level, 2)`` anchors, four cells on a side, with shapes from 1:2 to 2:1."""
+    stretch = 2.0 ** (np.linspace(-0.5, 0.5, per_level) * (per_level > 1))
+    return 4 * np.array(strides)[:, None, None] * np.stack([stretch, 1 / stretch], 1)
 
 
 def size_iou(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:

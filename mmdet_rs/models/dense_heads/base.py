@@ -89,7 +89,9 @@ class DenseHead(BaseModule):
             targets = self._targets([sample.gt_instances for sample in batch_data_samples], outputs)
             ignored = self._targets([sample.get("ignored_instances") for sample in batch_data_samples], outputs)
             if targets.boxes.shape[1] != 4 + self.oriented:
-                raise ValueError(f"the head has oriented={self.oriented}, but boxes have {targets.boxes.shape[1]} values")
+                raise ValueError(
+                    f"the head has oriented={self.oriented}, but boxes have {targets.boxes.shape[1]} values"
+                )
             return self.objective(outputs, targets, _outside(ignored, outputs))
 
     def _targets(self, instances: list[InstanceData | None], outputs: Outputs) -> Targets:

@@ -10,7 +10,7 @@ from mmdet.models.task_modules import AnchorGenerator
 from mmdet.registry import TASK_UTILS
 from torch import Tensor, nn
 
-from ...geometry.anchors import Fit, fit_anchors
+from ...geometry.anchors import Fit, default_anchors, fit_anchors
 
 
 @TASK_UTILS.register_module()
@@ -19,7 +19,7 @@ class KMeansAnchorGenerator(AnchorGenerator, nn.Module):
 
     Args:
         strides: The stride of each level.
-        base_sizes: The ``(w, h)`` of each level's anchors until fitted; by default, four cells in area.
+        base_sizes: The ``(w, h)`` of each level's anchors until fitted; by default, four cells on a side.
         num_anchors: Anchors a level, where ``base_sizes`` is not given.
         fit: False keeps ``base_sizes``.
         seed: Seeds the clustering.
@@ -39,8 +39,7 @@ class KMeansAnchorGenerator(AnchorGenerator, nn.Module):
     ) -> None:
         nn.Module.__init__(self)
         if base_sizes is None:
-            stretch = 2.0 ** (np.linspace(-0.5, 0.5, num_anchors) * (num_anchors > 1))
-            base_sizes = [[(4 * stride * s, 4 * stride / s) for s in stretch] for stride in strides]
+            base_sizes = default_anchors(strides, num_anchors).tolist()
         if len(base_sizes) != len(strides) or len({len(level) for level in base_sizes}) != 1 or not base_sizes[0]:
             raise ValueError(f"base_sizes needs the same number of (w, h) for each of the {len(strides)} strides")
         self.strides = [(stride, stride) for stride in strides]

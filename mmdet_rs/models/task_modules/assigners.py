@@ -138,4 +138,6 @@ def assign_aligned(
     def peak(values: Tensor) -> Tensor:
         return values.new_zeros(len(index)).scatter_reduce(0, rows, values, "amax", include_self=False)[rows]
 
-    return Matches(targets.images[rows], index[rows, columns], rows, (alignment - peak(alignment)).exp() * peak(overlap))
+    return Matches(
+        targets.images[rows], index[rows, columns], rows, (alignment - peak(alignment)).exp() * peak(overlap)
+    )

@@ -46,7 +46,9 @@ def encode_angle(boxes: Tensor) -> Tensor:
     """The four-channel code of ``le90`` boxes."""
     elongation = (boxes[:, 2] / boxes[:, 3].clamp(min=1e-3)).clamp(1, 2).log2()
     double = 2 * boxes[:, 4]
-    return torch.stack([elongation * double.cos(), elongation * double.sin(), (2 * double).cos(), (2 * double).sin()], 1)
+    return torch.stack(
+        [elongation * double.cos(), elongation * double.sin(), (2 * double).cos(), (2 * double).sin()], 1
+    )
 
 
 def decode_angle(code: Tensor) -> Tensor:
