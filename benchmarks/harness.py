@@ -24,7 +24,7 @@ PEERS = ROOT / ".peers"
 DATA = ROOT.parent / "shared" / "data"
 PACKAGES = (
     *("torch", "torchvision", "numba", "triton", "onnxruntime", "mmcv", "mmcv-lite", "onedl-mmcv"),
-    *("mmdet", "mmyolo", "onedl-mmrotate", "pycocotools", "ultralytics", "sahi"),
+    *("mmdet", "mmyolo", "onedl-mmrotate", "pycocotools", "faster-coco-eval", "hotcoco", "ultralytics", "sahi"),
 )
 T = TypeVar("T")
 _peers_used: set[str] = set()

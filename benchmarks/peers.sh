@@ -1,16 +1,37 @@
 #!/usr/bin/env bash
-# Build one peer's environment: peers.sh compiled|onedl|mmyolo|ultralytics FOLDER
+# Build one peer's environment: peers.sh compiled|onedl|evaluators|mmyolo|ultralytics FOLDER
 # mmyolo (GPL) and Ultralytics (AGPL) stay in these folders; the package never imports them.
 set -euo pipefail
-name=$1 folder=$2
+name=${1:?name a peer} folder=${2:?name a folder}
 make_stack=$(dirname "$0")/../tools/make_stack.sh
+python=$folder/bin/python
+
+install() { "$python" -m pip install --quiet --disable-pip-version-check "$@"; }
 
 case $name in
 compiled | onedl)
     bash "$make_stack" "$name" "$folder"
     ;;
+evaluators)
+    "${PYTHON:-python3}" -m venv "$folder"
+    install numpy pycocotools faster-coco-eval hotcoco
+    ;;
+mmyolo)
+    # It needs compiled mmcv, so it is laid over that stack.
+    compiled=$(dirname "$folder")/compiled
+    [[ -x $compiled/bin/python ]] || bash "$make_stack" compiled "$compiled"
+    "$compiled/bin/python" -m venv --system-site-packages --without-pip "$folder"
+    install --no-deps mmyolo==0.6.0 prettytable wcwidth
+    ;;
+ultralytics)
+    "${PYTHON:-python3}" -m venv "$folder"
+    install torch==2.14.1 torchvision==0.29.1 ultralytics sahi onnx onnxruntime
+    # opencv-python needs libGL, which servers lack.
+    opencv=$("$python" -c "from importlib.metadata import version; print(version('opencv-python'))")
+    install --force-reinstall --no-deps "opencv-python-headless==$opencv"
+    ;;
 *)
-    echo "unknown peer $name" >&2
+    echo "Unknown peer $name; choose compiled, onedl, evaluators, mmyolo or ultralytics." >&2
     exit 2
     ;;
 esac
