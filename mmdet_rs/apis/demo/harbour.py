@@ -11,16 +11,28 @@ RESOLUTION = 0.25
 _BLOCK = 320  # Pixels of shore to each pier and car park.
 _ROAD = -196  # The road's distance from the shore; inland is negative.
 _GLASS, _ASPHALT, _CONCRETE, _WHITE = (34, 44, 56), (98, 99, 102), (172, 167, 156), (240, 240, 236)
-_PAINTS = [_WHITE, _WHITE, (190, 194, 198), (168, 174, 182), (36, 38, 44), (168, 40, 38), (44, 76, 140), (200, 188, 160)]
+_PAINTS = [
+    _WHITE,
+    _WHITE,
+    (190, 194, 198),
+    (168, 174, 182),
+    (36, 38, 44),
+    (168, 40, 38),
+    (44, 76, 140),
+    (200, 188, 160),
+]
 _ROOFS = [(168, 98, 72), (150, 88, 68), (182, 120, 90), (112, 110, 114), (134, 104, 88)]
 _COVERS = [(40, 78, 140), (214, 204, 180), (226, 228, 228), (226, 228, 228), (52, 104, 112)]
 _HULL = [(-0.5, 0.4), (-0.25, 0.5), (0.05, 0.5), (0.25, 0.39), (0.4, 0.2), (0.5, 0.0)]
 _BODY = [(-0.5, 0.34), (-0.43, 0.5), (0.38, 0.5), (0.5, 0.3)]
 
 
-def draw_harbour(width: int, height: int, seed: int = 0) -> tuple[np.ndarray, Objects]:
-    """The picture (RGB, uint8) and its objects. The shore runs from left to right, so any stretch shows everything."""
-    town = _Town(width, height, seed)
+def draw_harbour(width: int, height: int, border: int) -> tuple[np.ndarray, Objects]:
+    """The picture (RGB, uint8) and its objects, none of which crosses an edge or the column ``border``.
+
+    The shore runs from left to right, so any stretch shows everything.
+    """
+    town = _Town(width, height, border)
     town.ground()
     for x in range(_BLOCK // 2, width + _BLOCK // 2, _BLOCK):
         town.car_park(town.shore(x).at(-28, -100))
@@ -29,21 +41,28 @@ def draw_harbour(width: int, height: int, seed: int = 0) -> tuple[np.ndarray, Ob
         town.under_way(town.shore(x + _BLOCK / 2))
     town.road()
     town.suburb()
-    objects = Objects.of(town.corners, town.labels)
-    centres = objects.corners.mean(1)
-    return town.canvas.photograph(), objects[((centres > 0) & (centres < (width, height))).all(1)]
+    return town.canvas.photograph(), Objects.of(town.corners, town.labels)
 
 
 class _Town:
-    def __init__(self, width: int, height: int, seed: int) -> None:
-        self.width, self.height = width, height
-        self.random = np.random.default_rng(seed)
+    def __init__(self, width: int, height: int, border: int) -> None:
+        self.width, self.height, self.border = width, height, border
+        self.random = np.random.default_rng(0)
         self.canvas = Canvas(width, height, self.random)
         self.corners: list[np.ndarray] = []
         self.labels: list[int] = []
 
     def pick(self, colours: list[tuple[int, int, int]]) -> np.ndarray:
         return np.array(colours[self.random.integers(len(colours))]) * self.random.uniform(0.92, 1.03)
+
+    def label(self, name: str, box: np.ndarray) -> bool:
+        """Label an object that is about to be drawn, unless there is no room for it."""
+        low, high = box.min(0), box.max(0)
+        if (low < 0).any() or (high > (self.width, self.height)).any() or low[0] < self.border < high[0]:
+            return False
+        self.corners.append(box)
+        self.labels.append(CLASSES.index(name))
+        return True
 
     def shore(self, x: float) -> Frame:
         """The water's edge, heading east."""
@@ -94,13 +113,13 @@ class _Town:
 
     def car(self, place: Frame) -> None:
         length, width, paint = self.random.uniform(17, 20), self.random.uniform(7.4, 8.2), self.pick(_PAINTS)
+        if not self.label("car", place.box(length, width)):
+            return
         body = place.mirrored(_BODY, length, width)
         self.canvas.shadow(body, 2.5)
         self.canvas.fill(body, paint)
         self.canvas.fill(place.at(-0.07 * length, 0).mirrored(_BODY, 0.64 * length, 0.82 * width), _GLASS)
         self.canvas.fill(place.at(-0.1 * length, 0).box(0.36 * length, 0.72 * width), paint * 1.04 + 6)
-        self.corners.append(place.box(length, width))
-        self.labels.append(CLASSES.index("car"))
 
     def pier(self, foot: Frame) -> None:
         reach = self.random.uniform(150, 215)
@@ -131,10 +150,16 @@ class _Town:
 
     def boat(self, place: Frame, length: float) -> None:
         fill, width = self.canvas.fill, length * self.random.uniform(0.29, 0.34)
+        if not self.label("boat", place.box(length, width)):
+            return
         hull = place.mirrored(_HULL, length, width)
         self.canvas.shadow(hull, 3.5, 0.5)
         fill(hull, self.pick([_WHITE]))
-        fill(place.mirrored(_HULL, length * 0.88, width * 0.76), self.pick([(216, 216, 210), (190, 164, 126)]), rough=0.04)
+        fill(
+            place.mirrored(_HULL, length * 0.88, width * 0.76),
+            self.pick([(216, 216, 210), (190, 164, 126)]),
+            rough=0.04,
+        )
         fill(place.at(-0.32 * length, 0).box(0.2 * length, 0.52 * width), self.pick([(150, 124, 92), (132, 138, 144)]))
         cabin = place.mirrored(_BODY, 0.38 * length, 0.64 * width)
         self.canvas.shadow(cabin, 1.5, 0.35)
@@ -145,8 +170,6 @@ class _Town:
             fill(cabin, _WHITE)
             fill(place.at(-0.1 * length, 0).box(0.44 * length, 1.8), self.pick(_COVERS[:2]))
             self.canvas.shadow(place.at(0.12 * length, 0).box(0.6, 0.6), length * 0.5, 0.3)
-        self.corners.append(place.box(length, width))
-        self.labels.append(CLASSES.index("boat"))
 
     def warehouse(self, place: Frame) -> None:
         length, width = self.random.uniform(80, 116), self.random.uniform(40, 54)
@@ -163,7 +186,12 @@ class _Town:
             if quarter % 2:
                 slope = [(-width / 2, length / 2), (width / 2, length / 2), (0, length / 2 - hip)]
             else:
-                slope = [(-length / 2, width / 2), (length / 2, width / 2), (length / 2 - hip, 0), (hip - length / 2, 0)]
+                slope = [
+                    (-length / 2, width / 2),
+                    (length / 2, width / 2),
+                    (length / 2 - hip, 0),
+                    (hip - length / 2, 0),
+                ]
             self.canvas.fill(face.points(slope), colour * (0.95 + 0.22 * face.lit()), rough=0.05)
 
     def suburb(self) -> None:

@@ -12,11 +12,11 @@ from ...common.console import say
 from ...engine.card import Card
 from ...raster import find_images
 from .network import Network, open_network, stamp
-from .plan import Options, Plan, Planner
+from .plan import Options, Planner
 from .result import Detections
 from .scan import Task, merge_scene, scan, scene_tasks
 
-__all__ = ["Detections", "Detector", "Options"]
+__all__ = ["Detections", "Detector", "Options", "Source"]
 
 Source = str | Path | np.ndarray
 

@@ -22,7 +22,9 @@ class FusedConv(nn.Module):
         self.packed: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.packed is None:  # The best layout depends a little on the input's shape; any layout gives the same sums.
+        if (
+            self.packed is None
+        ):  # The best layout depends a little on the input's shape; any layout gives the same sums.
             weight = self.weight if torch.__version__ >= "2.2" else self.weight.to_mkldnn()
             self.packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.geometry, x.shape)
         x = x.to(self.dtype).contiguous(memory_format=torch.channels_last)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from mmdet.registry import DATASETS
@@ -16,6 +17,7 @@ from ...common.errors import UserError
 from ...engine.card import Card
 from ...raster import Scaling
 from .network import Boxes, Network
+from .torch_network import mean_activation
 
 _DEFAULT_SIZE = 1024
 # Configs for everyday photographs keep 100 boxes an image; one window of a car park holds more.
@@ -49,6 +51,14 @@ class MmdetNetwork(Network):
             samples = self.model.test_step(self._batch(images))
         return [self._boxes(sample.pred_instances, score) for sample in samples]
 
+    @torch.no_grad()
+    def activation(self, image: np.ndarray, level: int) -> np.ndarray:
+        data = self.model.data_preprocessor(self._batch(image[None]))
+        heat = mean_activation(self.model.extract_feat(data["inputs"]), level, data["inputs"].shape[2:])
+        sample = data["data_samples"][0]
+        width, height = np.round(np.multiply(image.shape[1::-1], sample.scale_factor)).astype(int)
+        return cv2.resize(heat[:height, :width], image.shape[1::-1])
+
     def _batch(self, images: np.ndarray) -> dict[str, Any]:
         ordered = images[..., ::-1] if images.shape[3] == 3 else images  # mmdet's pipelines take BGR.
         start = {"img_id": 0, "scale_factor": (1.0, 1.0)}
@@ -59,13 +69,18 @@ class MmdetNetwork(Network):
         if len(found) in self.caps:
             self.caps.remove(len(found))
             say(f"warning: a window reached the config's max_per_img={len(found)}; raise it, or use a smaller --size")
-        return get_box_tensor(found.bboxes).float().cpu().numpy(), found.scores.cpu().numpy(), found.labels.cpu().numpy()
+        return (
+            get_box_tensor(found.bboxes).float().cpu().numpy(),
+            found.scores.cpu().numpy(),
+            found.labels.cpu().numpy(),
+        )
 
     def _card(self, weights: Any, dataset: dict, steps: list[dict], path: str | Path) -> Card:
         """Images up to the pipeline's scale go in whole; larger ones in windows that it leaves at their own size."""
         kind = DATASETS.get(dataset["type"]) if isinstance(dataset.get("type"), str) else None
         classes = (
-            weights.classes
+            (weights.meta.get("dataset_meta") or {}).get("classes")
+            or weights.meta.get("CLASSES")
             or dataset.get("classes")
             or (dataset.get("metainfo") or {}).get("classes")
             or getattr(kind, "METAINFO", {}).get("classes")

@@ -1,6 +1,7 @@
 """What the detector needs of a network, and the choice between PyTorch and onnxruntime."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -19,19 +20,25 @@ class Network:
         card: How it was trained.
         multiple: Images are padded at right and bottom to a multiple of this.
         batch_pixels: How many pixels make a good batch.
-        workers: How many batches should run at once, each in a thread.
         whole_up_to: Images with no side longer than this are never cut into windows.
     """
 
     card: Card
     multiple = 32
     batch_pixels = 2**19
-    workers = 1
     whole_up_to = 0
 
     def detect(self, images: np.ndarray, score: float) -> list[Boxes]:
         """The boxes that score over ``score`` in each of NHWC uint8 images, whose bands are in file order."""
         raise NotImplementedError
+
+    def activation(self, image: np.ndarray, level: int) -> np.ndarray:
+        """The mean absolute value over the channels of one of the neck's maps, enlarged to an HWC image's size."""
+        raise UserError("an exported model shows no feature maps; give the .pth file")
+
+    def workers(self) -> tuple[int, Callable[[], None] | None]:
+        """How many threads should run batches side by side, and what each must call first."""
+        return 1, None
 
 
 def open_network(

@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import shapely
 
@@ -71,9 +73,14 @@ def scene_tasks(planner: Planner, name: str, source: Any) -> list[Task]:
 def scan(network: Network, planner: Planner, tasks: Iterable[Task]) -> Iterator[Task]:
     """Run the tasks and yield them in order. One that cannot be read comes back with its ``error``."""
     begun: deque[Task] = deque()
-    tiles = _tiles(planner, tasks, begun)
-    batches = read_ahead(_batches(network, planner, tiles), 2)
-    for results in map_ahead(lambda batch: _run(network, *batch), batches, network.workers, network.workers + 1):
+    batches, run = _batches(network, planner, _tiles(planner, tasks, begun)), partial(_run, network)
+    first = list(islice(batches, 2))
+    if len(first) < 2:  # A lone batch is done soonest here, on all of this thread's cores.
+        stream: Iterator[list[tuple[Task, np.ndarray]]] = map(run, first)
+    else:
+        workers, start = network.workers()
+        stream = map_ahead(run, chain(first, read_ahead(batches, 2)), 2 * workers + 1, workers, start)
+    for results in stream:
         for task, table in results:
             task.tables.append(table)
         while begun and len(begun[0].tables) == begun[0].tiles:
@@ -156,7 +163,10 @@ def _batches(network: Network, planner: Planner, tiles: Iterator[_Tile]) -> Iter
 
     for number, tile in enumerate(tiles):
         height, width, _ = _padded_shape(tile.pixels, network.multiple)
-        key, full = (height, width, tile.score), planner.options.batch or max(network.batch_pixels // (height * width), 1)
+        key, full = (
+            (height, width, tile.score),
+            planner.options.batch or max(network.batch_pixels // (height * width), 1),
+        )
         batch = waiting.setdefault(key, (number + _PATIENCE * full, []))[1]
         batch.append(tile)
         if len(batch) >= full:
@@ -167,7 +177,8 @@ def _batches(network: Network, planner: Planner, tiles: Iterator[_Tile]) -> Iter
         yield send(next(iter(waiting)))
 
 
-def _run(network: Network, tiles: list[_Tile], images: np.ndarray) -> list[tuple[Task, np.ndarray]]:
+def _run(network: Network, batch: tuple[list[_Tile], np.ndarray]) -> list[tuple[Task, np.ndarray]]:
+    tiles, images = batch
     return [(tile.task, _table(tile, found)) for tile, found in zip(tiles, network.detect(images, tiles[0].score))]
 
 
@@ -193,8 +204,6 @@ def _table(tile: _Tile, found: Boxes) -> np.ndarray:
 
 
 def _valid_share(valid: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    import cv2
-
     sums, size = cv2.integral(valid.astype(np.uint8)), valid.shape[::-1]
     (x1, y1), (x2, y2) = (edge.clip(0, size).astype(int).T for edge in (np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])))
     return (sums[y2, x2] - sums[y1, x2] - sums[y2, x1] + sums[y1, x1]) / np.maximum((x2 - x1) * (y2 - y1), 1)

@@ -9,9 +9,15 @@ from typing import Any, TypeVar
 A, B = TypeVar("A"), TypeVar("B")
 
 
-def map_ahead(function: Callable[[A], B], items: Iterable[A], workers: int, depth: int) -> Iterator[B]:
-    """``map`` on worker threads, with at most ``depth`` calls started and not yet handed on."""
-    pool = ThreadPoolExecutor(workers)
+def map_ahead(
+    function: Callable[[A], B],
+    items: Iterable[A],
+    depth: int,
+    workers: int = 1,
+    start: Callable[[], None] | None = None,
+) -> Iterator[B]:
+    """``map`` on worker threads, which call ``start`` first. At most ``depth`` calls are under way or waiting."""
+    pool = ThreadPoolExecutor(workers, initializer=start)
     started: deque[Future[B]] = deque()
     try:
         for item in items:
@@ -27,4 +33,4 @@ def map_ahead(function: Callable[[A], B], items: Iterable[A], workers: int, dept
 def read_ahead(items: Iterator[A], depth: int) -> Iterator[A]:
     """Advance an iterator in another thread, up to ``depth`` items ahead of its reader."""
     end: Any = object()
-    return takewhile(lambda item: item is not end, map_ahead(lambda _: next(items, end), count(), 1, depth))
+    return takewhile(lambda item: item is not end, map_ahead(lambda _: next(items, end), count(), depth))

@@ -14,8 +14,11 @@ import numpy as np
 from ... import __version__
 from ...common.console import progress_bar, say
 from ...common.errors import UserError
-from ...formats.records import Collection, Scene
+from ...formats import Collection, Scene
+from ...formats.maps import no_lon_lat
+from ...formats.writing import FOLDER_FORMATS
 from ...raster import find_images
+from ...raster.ground import on_earth
 from ..detector import Detector
 from ..detector.output import PICTURE_ENDING, check_not_input, output_format, picture_name, write_detections
 from ..detector.plan import Options, Plan, Planner
@@ -69,7 +72,8 @@ def predict(
     rows of windows; the first writes the output, and the others return None.
 
     Args:
-        format: ``gpkg``, ``geojson``, ``csv``, ``coco``, ``dota`` or ``pictures``; by default told from ``out``.
+        format: ``gpkg``, ``geojson``, ``csv``, ``coco``, ``pictures``, or ``dota`` or ``dota-task2`` for submission
+            files; by default told from ``out``.
         **options: Any of :class:`~mmdet_rs.apis.detector.Options`. The other arguments are those of ``Detector``.
     """
     out, chosen = Path(out), Options(**options)
@@ -82,14 +86,20 @@ def predict(
     detector = weights if isinstance(weights, Detector) else Detector(weights, config, device, fp32)
     team, planner = Team(), Planner(detector.network, chosen, aoi)
     settings = __version__, detector.identity, replace(chosen, batch=None)
-    with closing(Journal(out, team.rank, settings)) as journal:
+    folder = out / ".progress" if format in (*FOLDER_FORMATS, "pictures") else out.with_name(f".{out.name}.progress")
+    with closing(Journal(folder, team.rank, settings)) as journal:
         job = _Job(detector, planner, images, team, journal, out, format)
-        shares = team.gather(job.run())
-    outcome = job.combine(shares) if team.leads else None
-    if outcome and outcome.detections.scenes and not format.startswith("picture"):
-        write_detections(outcome.detections, out, format)
-    if team.announce(bool(outcome and not (outcome.failures and outcome.detections.scenes))):
-        journal.remove()
+        share = job.run()
+    shares, outcome, finished = team.gather(share), None, False
+    try:
+        if team.leads:
+            outcome = job.combine(shares)
+            if outcome.detections.scenes and not format.startswith("picture"):
+                write_detections(outcome.detections, out, format)
+            finished = not (outcome.failures and outcome.detections.scenes)
+    finally:
+        if team.announce(finished):
+            journal.remove()
     if outcome and not outcome.detections.scenes:
         reasons = [*outcome.failures.values()] or [f"{aoi}: the area misses every image; check its place and CRS"]
         for reason in reasons[:-1]:
@@ -132,12 +142,16 @@ class _Job:
     def _tasks(self) -> Iterator[Task]:
         for place, (name, path) in enumerate(self.images.items()):
             tasks = scene_tasks(self.planner, name, path)
-            if self.team.leads and tasks[0].plan and tasks[0].plan.note:
-                say(f"{name}: {tasks[0].plan.note}")
-            for task in tasks:
-                if task.error or self.team.owns(place + (task.row or 0)):
-                    self.journal.restore(task)
-                    yield task
+            plan = tasks[0].plan
+            if plan and self.format == "geojson" and not on_earth(plan.raster.crs):
+                tasks = [Task(name, error=no_lon_lat(plan.raster), tiles=0)]
+            elif plan and plan.note and self.team.leads:
+                say(f"{name}: {plan.note}")
+            # Each process that has a row of a PNG or JPEG decodes all of it, so those are shared out whole.
+            whole = plan and not plan.raster.windowed and len(self.images) >= self.team.size
+            tasks = [task for task in tasks if task.error or self.team.owns(place + (0 if whole else task.row or 0))]
+            self.journal.restore(tasks)
+            yield from tasks
 
     def _collect(self, name: str, tasks: Iterable[Task], share: _Share) -> None:
         tables = {}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...raster.opening import driver_of, vrt_sources
 from ..detector.network import stamp
 from ..detector.scan import COLUMNS, Task
 
@@ -20,9 +21,8 @@ class Journal:
     A row is found again only with the same ``settings``, the same windows and an unchanged image file.
     """
 
-    def __init__(self, out: Path, rank: int, settings: object) -> None:
-        out = out.resolve()
-        self.folder = out.parent / f".{out.name}.progress"
+    def __init__(self, folder: Path, rank: int, settings: object) -> None:
+        self.folder = folder
         self.folder.mkdir(parents=True, exist_ok=True)
         self._settings = repr(settings)
         self._earlier: dict[bytes, bytes] = {}
@@ -41,11 +41,13 @@ class Journal:
         self._unsaved: list[tuple[bytes, bytes]] = []
         self._saved_at = time.monotonic()
 
-    def restore(self, task: Task) -> None:
-        """Give a task its result from an earlier run, if there is one."""
-        if task.plan and task.row is not None:
-            described = self._settings, stamp(task.plan.raster.path), task.plan.rows[task.row]
-            key = hashlib.sha256(ascii(described).encode()).digest()
+    def restore(self, tasks: list[Task]) -> None:
+        """Give each of one scene's tasks its result from an earlier run, if there is one."""
+        if not (tasks and (plan := tasks[0].plan) and plan.rows and plan.raster.path):
+            return
+        scene = ascii((self._settings, _stamps(plan.raster.path)))
+        for task in tasks:
+            key = hashlib.sha256(f"{scene}{plan.rows[task.row or 0]}".encode()).digest()
             if key in self._earlier:
                 task.tables, task.tiles = [np.frombuffer(self._earlier.pop(key)).reshape(-1, COLUMNS)], 1
                 self.reused += 1
@@ -73,3 +75,9 @@ class Journal:
             path.unlink(missing_ok=True)
         with suppress(OSError):  # Another process may be at it too.
             self.folder.rmdir()
+
+
+def _stamps(path: Path) -> list:
+    """The state of an image file, and of those that a VRT is made of."""
+    sources = vrt_sources(path) if driver_of(path) == "VRT" else []
+    return [stamp(path), *map(_stamps, dict.fromkeys(sources))]
