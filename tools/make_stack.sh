@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Build an environment with one OpenMMLab stack and this checkout: make_stack.sh default|compiled|onedl FOLDER [EXTRA]
+# The stack "torch" is an environment with only torch's CPU build.
 # PYTHON chooses the interpreter (but for compiled), and TORCH_INDEX the source of torch's CPU build.
 set -euo pipefail
 stack=${1:?name a stack: default, compiled or onedl} folder=$(mkdir -p "${2:?name a folder}" && cd "$2" && pwd)
@@ -37,6 +38,10 @@ install_over_stack() {
 
 echo "Building the $stack stack in $folder; the first time, this takes some minutes." >&2
 case $stack in
+torch)
+    make_venv
+    install_cpu_torch
+    ;;
 default)
     make_venv
     install_cpu_torch

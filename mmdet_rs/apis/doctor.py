@@ -16,6 +16,7 @@ PACKAGES = (
     *(name for names in stack.PROVIDERS.values() for name in names),
     *("rasterio", "pyogrio", "shapely", "triton", "onnx", "onnxruntime", "timm"),
 )
+IMPORTS = "cv2", "torchvision", "mmengine.runner", "mmcv.ops", "mmdet.models", "mmrotate", "mmdet_rs.components"
 
 
 @dataclass
@@ -42,8 +43,7 @@ def doctor() -> Health:
     facts = {"mmdet-rs": __version__, "Python": platform.python_version(), "stack": stack.stack_name()}
     facts |= {name: release for name in PACKAGES if (release := stack.version(name))}
     health = Health(facts, stack.conflicts())
-    optional = [name for name in ("torchvision", "mmrotate") if find_spec(name)]
-    imports = ["cv2", *optional[:1], "mmengine.runner", "mmcv.ops", "mmdet.models", *optional[1:], "mmdet_rs.components"]
+    imports = [name for name in IMPORTS if name not in ("torchvision", "mmrotate") or find_spec(name)]
     # Each failure would fail all later checks too, in words that mislead.
     if health.attempt("torch", partial(_run_operator, facts)):
         all(health.attempt(name, partial(import_module, name)) for name in imports)
@@ -58,12 +58,16 @@ def _run_operator(facts: dict[str, str]) -> None:
 
     torch.zeros(1).numpy()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    facts["device"] = torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    facts["device"] = (
+        torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    )
     if device.type == "cpu" and shutil.which("nvidia-smi"):
         facts["device"] += " (an NVIDIA driver is installed, but this torch cannot use it)"
     facts["precision"] = str(fast_dtype(device)).removeprefix("torch.")
     facts["operator backend"] = choose_backend(device)
     ones = partial(torch.ones, device=device)
-    result = deform_conv2d(ones(1, 8, 3, 3), 0 * ones(1, 18, 1, 1), ones(1, 9, 1, 1), ones(8, 8, 3, 3), None, 1, 0, 1, 1, 1)
+    result = deform_conv2d(
+        ones(1, 8, 3, 3), 0 * ones(1, 18, 1, 1), ones(1, 9, 1, 1), ones(8, 8, 3, 3), None, 1, 0, 1, 1, 1
+    )
     if not torch.allclose(result, 72 * ones(1)):
         raise RuntimeError(f"the {facts['operator backend']} backend gives wrong values")

@@ -25,7 +25,6 @@ PROVIDERS = {
     "mmdet": ("mmdet", "onedl-mmdetection"),
     "mmrotate": ("mmrotate", "onedl-mmrotate"),
 }
-OPTIONAL = {"onnx": ("onnx", "onnxruntime"), "onnxruntime": ("onnxruntime",), "timm": ("timm",)}
 
 
 class StackError(UserError, ImportError):
@@ -69,8 +68,10 @@ def diagnose(error: BaseException) -> str | None:
     """The cause and fix of an error raised while importing the stack; None if it is no known breakage."""
     text = str(error)
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    if missing in OPTIONAL:
-        return f"{missing} is not installed; run: {_add(*OPTIONAL[missing])}"
+    if missing in ("onnx", "onnxruntime"):
+        return f"{missing} is not installed; run: {_add(*dict.fromkeys([missing, 'onnxruntime']))}"
+    if missing in ("timm", "torchvision"):  # The newest torchvision would bring the newest torch with it.
+        return f"{missing} is not installed; run: {_add(missing, 'torch==' + str(version('torch')))}"
     if missing in (*DEFAULT, "cv2"):
         return _complete(missing)
     if missing == "pkg_resources":
@@ -79,10 +80,12 @@ def diagnose(error: BaseException) -> str | None:
         return f"OpenCV needs {text.partition(':')[0]}, which this machine lacks; run: {_headless()}"
     if re.search("Numpy is not available|_ARRAY_API not found|numpy.core.multiarray failed", text):
         pins = "numpy<2", *(f"{name}<4.12" for name in ("opencv-python", "opencv-python-headless") if version(name))
-        return f"a package here was built for NumPy 1, and this is NumPy {version('numpy')}; run: {_pip('install', *pins)}"
+        return (
+            f"a package here was built for NumPy 1, and this is NumPy {version('numpy')}; run: {_pip('install', *pins)}"
+        )
     if re.search("torchvision::|torchvision.* (different|compiled)", text):
         fix = _pip("uninstall", "torchvision")
-        return f"torchvision {version('torchvision')} was built for another torch, and is not needed here; run: {fix}"
+        return f"torchvision {version('torchvision')} was built for another torch; match them, or run: {fix}"
     if isinstance(error, ImportError) and error.name == "_ext" and "mmcv" in (error.path or ""):
         return f"mmcv's operators were built for another torch or CUDA; run: {_replace('mmcv')}"
     if isinstance(error, AssertionError) and "is used but incompatible" in text:

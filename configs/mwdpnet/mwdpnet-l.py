@@ -1,0 +1,1 @@
+_base_ = ["../_base_/recipe.py", "./_base_/model.py"]
