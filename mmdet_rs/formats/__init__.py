@@ -3,7 +3,7 @@
 from .classes import class_key, match_classes
 from .detections import read_detections
 from .maps import Features, map_features
-from .reading import FORMATS, read_areas, read_labels
+from .reading import FORMATS, NoLabels, read_areas, read_labels, read_labels_or_images
 from .records import SPLITS, Collection, Objects, Problem, Scene, summarise_problems
 from .vector import area_in_pixels
 from .writing import check_output, write
@@ -13,6 +13,7 @@ __all__ = [
     "SPLITS",
     "Collection",
     "Features",
+    "NoLabels",
     "Objects",
     "Problem",
     "Scene",
@@ -24,6 +25,7 @@ __all__ = [
     "read_areas",
     "read_detections",
     "read_labels",
+    "read_labels_or_images",
     "summarise_problems",
     "write",
 ]

@@ -14,7 +14,7 @@ from ..raster.find import unique_names
 from ..raster.pixels import upright_points
 from .cleaning import DROPPED, MESSAGES, find_faults
 from .entries import Context, Entry
-from .records import Collection, Objects, Scene
+from .records import Collection, Objects, Problem, Scene
 from .splits import SplitLists
 from .text import check_count
 
@@ -90,7 +90,7 @@ def _measure(entry: Entry, context: Context) -> None:
     try:
         size = image_size(entry.path)
     except (UserError, OSError) as error:
-        context.report("unreadable image", entry.path, str(error).removeprefix(f"{entry.path}: "))
+        context.problems.append(Problem.unreadable(entry.path, error))
         entry.path = None
         return
     if entry.size and entry.size != size:

@@ -72,6 +72,8 @@ class ClassTable:
         """The provisional number of each name."""
         numbers = self.numbers
         found = [numbers[name] if name in numbers else numbers.setdefault(name, len(numbers)) for name in names]
+        if "" in numbers:
+            raise UserError(f"{file}: an object's class has no name; give it one")
         if len(numbers) > MAX_CLASSES:
             raise UserError(f"{file}: past the limit of {MAX_CLASSES:,} classes; check which column holds the class")
         return found
@@ -82,7 +84,7 @@ class ClassTable:
         Declared classes come first, then the others in alphabetical order, each under its commonest spelling.
         """
         spelling: dict[str, str] = {}
-        for name in self.declared:
+        for name in filter(None, self.declared):
             spelling.setdefault(class_key(name), name)
         listed = len(spelling)
         for name in sorted(self.numbers, key=lambda name: -counts[self.numbers[name]]):

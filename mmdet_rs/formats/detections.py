@@ -37,7 +37,7 @@ def read_detections(path: str | Path, labels: Collection, extra_classes: Sequenc
         extra_classes = [*extra_classes, *dota.CLASSES]  # DOTA's label files do not list the classes they lack
     allowed = {class_key(name): name for name in (*extra_classes, *labels.classes)}
     classes, mapping = list(labels.classes), list[int]()
-    finder = _SceneFinder(labels.scenes)
+    finder = SceneFinder(labels.scenes)
     parts: list[list[Objects]] = [[] for _ in labels.scenes]
     entries = [entry for entry in entries if len(entry.objects)]
     for number, name in enumerate(spellings.numbers):
@@ -73,7 +73,7 @@ def _where(entry: Entry, row: int) -> str:
     return str(entry.problem("", row, "")).rstrip(": ")
 
 
-class _SceneFinder:
+class SceneFinder:
     """Finds the scene that a detection names, with or without its suffix and folders."""
 
     def __init__(self, scenes: list[Scene]) -> None:
@@ -125,7 +125,7 @@ def _read_layer(layer: Layer, score: str, labels: Collection, classes: ClassTabl
     placer, placed = Placer(layer, polygons), np.zeros(count, bool)
     targets: list[tuple[Scene, np.ndarray | None]] = [(scene, None) for scene in labels.scenes if scene.path]
     if vector.names_sources(layer):
-        finder, groups = _SceneFinder(labels.scenes), vector.rows_by_value(vector.texts(layer, "source"), features)
+        finder, groups = SceneFinder(labels.scenes), vector.rows_by_value(vector.texts(layer, "source"), features)
         asked = {name: Entry(file, name, Objects.of(), features[rows] + 1, "feature") for name, rows in groups.items()}
         targets = [(labels.scenes[finder.find(asked[name])], rows) for name, rows in groups.items()]
     for scene, rows in targets:
@@ -144,3 +144,6 @@ def _read_layer(layer: Layer, score: str, labels: Collection, classes: ClassTabl
             f"{file}: feature {placed.argmin() + 1}: is no polygon on a raster of {labels.source}; "
             "give the labels, with their georeferenced images, that it belongs to"
         )
+
+
+_SceneFinder = SceneFinder

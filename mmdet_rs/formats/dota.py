@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..common.errors import UserError
 from .entries import Context, Entry, stem_of
-from .records import Objects
-from .text import NUMBER, first_row, format_rows, to_numbers
+from .layouts import image_stem
+from .records import Collection
+from .text import NUMBER, first_row, format_rows, to_numbers, write_lines
 
 SUFFIXES = (".txt",)
 CLASSES = (
@@ -58,7 +60,13 @@ def one_word(name: str) -> str:
     return re.sub(r"\s+", "-", name)
 
 
-def to_text(objects: Objects, classes: list[str]) -> str:
-    """One image's label file. ``classes`` are single words."""
-    rows = zip(format_rows(objects.corners, " "), objects.labels.tolist(), (objects.difficult | objects.crowd).tolist())
-    return "".join(f"{corners} {classes[label]} {difficult:d}\n" for corners, label, difficult in rows)
+def write(collection: Collection, folder: Path) -> None:
+    """``labelTxt/`` in each split's folder, and ``classes.txt``, which keeps the classes' order and spelling."""
+    words = [one_word(name) for name in collection.classes]
+    for scene in collection.scenes:
+        objects = scene.objects
+        flags = (objects.difficult | objects.crowd).tolist()
+        rows = zip(format_rows(objects.corners, " "), objects.labels.tolist(), flags)
+        lines = (f"{corners} {words[label]} {difficult:d}" for corners, label, difficult in rows)
+        write_lines(folder / (scene.split or "") / "labelTxt" / f"{image_stem(scene.name)}.txt", lines)
+    write_lines(folder / "classes.txt", collection.classes)

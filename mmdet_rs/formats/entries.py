@@ -86,6 +86,7 @@ class Context:
     def class_lists(self) -> dict[str, list[str]]:
         """The classes in each folder's ``classes.txt`` or the like, by folder."""
         files = [f for f in self.folder.beside if os.path.basename(f).lower() in CLASS_LISTS]
+        files = [file for file in files if not self.folder.named(stem_of(file))]
         files.sort(key=lambda file: -CLASS_LISTS.index(os.path.basename(file).lower()))
         lists = {os.path.dirname(f): [to_name(n) for n in read_text(f).split("\n") if n.strip()] for f in files}
         return dict(sorted(lists.items()))

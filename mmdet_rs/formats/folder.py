@@ -85,7 +85,8 @@ class Folder:
 
     def named(self, name: str) -> list[str]:
         """Every image with this name, whatever its folder and suffix."""
-        return self._by_key.get(name_key(name), [])
+        # The stem of "a.png.txt" may mean "a.png" or "a.png.jpg".
+        return self._by_key.get(name_key(name)) or self._by_key.get(name_key(name + ".png"), [])
 
     def find(self, name: str, label_file: str, split: str | None) -> str | None:
         """The image that a label file means by ``name``: the nearest one of that name that is not in another split."""
@@ -105,7 +106,7 @@ class Folder:
     def _suits(self, image: str, label_file: str, split: str | None) -> bool:
         """An image in another split's folder is a namesake, unless only the label file's name gives the split."""
         mine, its = self.split_of(label_file), self.split_of(image)
-        return mine is None or its in (None, mine, split) or (its, mine) == ("train", "val") and "trainval" in image
+        return mine is None or its in (None, mine, split) or ((its, mine) == ("train", "val") and "trainval" in image)
 
     def _narrow(self, found: list[str], name: str, label_file: str, split: str | None) -> list[str]:
         key = name_key(name)

@@ -3,18 +3,20 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ..common.errors import UserError
-from ..raster.find import IMAGE_SUFFIXES, suffix_of
+from ..raster.find import IMAGE_SUFFIXES, find_images, suffix_of
 from . import coco, cvat, dota, label_studio, labelme, nwpu, table, vector, vedai, voc, yolo
 from .assembly import assemble
 from .entries import CLASS_LISTS, Context, stem_of
 from .folder import Folder
 from .layers import Layer, read_layers
-from .records import Collection
+from .records import Collection, Objects, Problem, Scene
 from .splits import LIST_NAME
 from .text import read_head
 
@@ -46,11 +48,16 @@ _VARIANTS = {
 }
 FORMATS = (*READERS, *_VARIANTS)
 _NOT_LABELS = re.compile(r"(readme|licen[cs]e|requirements|task[12]_).*|.*\.(aux|shp|tiff?)\.xml", re.IGNORECASE)
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".rar", ".7z")
 _SNIFFED = 8  # files of a folder whose content decides the format of the others
 
 
 class NoLabels(UserError):
-    """A path holds nothing that reads as labels."""
+    """A path holds nothing that reads as labels. ``problems`` names the files that might have been."""
+
+    def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
+        super().__init__(message)
+        self.problems = list(problems)
 
 
 def read_labels(
@@ -75,11 +82,13 @@ def read_labels(
     path = Path(path)
     if not path.exists():
         raise UserError(f"{path}: no such file or folder; check the path")
+    if path.is_file() and suffix_of(path.name) in IMAGE_SUFFIXES:
+        raise NoLabels(f"{path}: is an image; give its label file, or the folder that holds both")
     if format is not None and format.lower() not in FORMATS:
         raise UserError(f"{format!r} is not a label format; choose from {', '.join(FORMATS)}")
     name, variant = _VARIANTS.get(format.lower(), (format.lower(), format.lower())) if format else (None, "")
     variants = [*variant.split(), *(["oriented"] if oriented else [])]
-    one_file = path.is_file() and suffix_of(path.name) not in {*yolo.YAML, *IMAGE_SUFFIXES}
+    one_file = path.is_file() and suffix_of(path.name) not in yolo.YAML
     folder = Folder(yolo.root_of(path) if suffix_of(path.name) in yolo.YAML else path, variants)
     context = Context(folder, variants, oriented, class_column, problems=list(folder.choices))
     context.named_file = str(path) if path.is_file() else None
@@ -95,6 +104,21 @@ def read_labels(
     if context.areas:
         collection = vector.limit_to_area(collection, context.areas)
     return replace(collection, format=name)
+
+
+def read_labels_or_images(path: str | Path, **reading: Any) -> Collection:
+    """:func:`read_labels`; or, for an image or a folder of nothing but images, scenes that are not labelled."""
+    try:
+        return read_labels(path, **reading)
+    except NoLabels as no_labels:
+        try:
+            images = find_images([path]) if Path(path).is_dir() or suffix_of(str(path)) in IMAGE_SUFFIXES else {}
+        except UserError:
+            images = {}
+        if not images or reading.get("format"):
+            raise
+        scenes = [Scene(name, Objects.of(), image, labelled=False) for name, image in images.items()]
+        return Collection((), scenes, str(path), problems=no_labels.problems)
 
 
 def read_areas(files: list[str]) -> list[Layer]:
@@ -133,11 +157,11 @@ def _choose(path: Path, files: list[str], wanted: str | None, context: Context) 
     suffixes = {suffix_of(file) for file in found[name]} or {".txt"}
     orphans = [f for f in unknown if suffix_of(f) in suffixes and _is_label(f, context, bool(found[name]))]
     chosen = sorted({*found[name], *orphans})
-    if not chosen:
-        raise _no_labels(path, unknown, wanted)
     for file in sorted(set(unknown) - set(chosen)):
         if not os.path.basename(os.path.dirname(file)) == "Main":
             context.report("not a label file", file, "in no known format; passed over")
+    if not chosen:
+        raise NoLabels(_why_no_labels(path, files, unknown, wanted), context.problems)
     return name, chosen
 
 
@@ -168,7 +192,9 @@ def _sort_group(
     return found
 
 
-def _no_labels(path: Path, unknown: list[str], wanted: str | None) -> UserError:
-    if unknown:
-        return NoLabels(f"{unknown[0]}: not labels in any known format ({', '.join(READERS)}); name one with --format")
-    return NoLabels(f"{path}: holds no {wanted + ' ' if wanted else ''}labels; give the folder of images and labels")
+def _why_no_labels(path: Path, files: list[str], unknown: list[str], wanted: str | None) -> str:
+    if archive := next((file for file in files if suffix_of(file) in _ARCHIVES), None):
+        return f"{archive}: is an archive; unpack it, and give the folder"
+    if odd := unknown or (files if path.is_file() else []):
+        return f"{odd[0]}: not labels in any known format ({', '.join(READERS)}); export them as one of those"
+    return f"{path}: holds no {wanted + ' ' if wanted else ''}labels; give the folder of images and labels"

@@ -100,6 +100,10 @@ class Problem:
     message: str
     count: int = 1
 
+    @classmethod
+    def unreadable(cls, image: object, error: Exception) -> Problem:
+        return cls("unreadable image", str(image), None, str(error).removeprefix(f"{image}: "))
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
 
@@ -136,3 +140,8 @@ class Collection:
     def oriented(self) -> bool:
         """Whether any box lies at an angle."""
         return any(not is_horizontal(scene.objects.corners).all() for scene in self.scenes)
+
+    def describe(self) -> str:
+        """How many objects and images there are, in words."""
+        objects, images = sum(len(scene.objects) for scene in self.scenes), len(self.scenes)
+        return f"{objects:,} object{'s' * (objects != 1)} in {images:,} image{'s' * (images != 1)}"

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -167,3 +168,9 @@ def format_rows(values: np.ndarray, separator: str, digits: int = 4) -> list[str
     return [
         template % tuple(row) for row in (values.round(digits) + 0).reshape(len(values), template.count("%")).tolist()
     ]
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Write one of the many small files of a folder that is itself made whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())

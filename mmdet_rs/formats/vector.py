@@ -1,5 +1,6 @@
 """Labels from a GIS: GeoJSON, GeoPackage and Shapefile, in any CRS, over one raster or many."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -49,26 +50,40 @@ def _is_detections(layer: Layer) -> bool:
 
 def read(files: list[str], context: Context) -> Iterator[Entry]:
     wanted = [file for file in files if suffix_of(file)[1:] in context.variants] or files
-    layers = [layer for file in wanted for layer in read_layers(file)]
-    context.areas = context.areas or [layer for layer in layers if is_aoi(layer.name)]
-    layers = [layer for layer in layers if not is_aoi(layer.name)]
-    # Our own output, saved beside the labels, is labels only if it is all there is.
-    layers = [layer for layer in layers if not _is_detections(layer)] or layers
+    layers = _label_layers(wanted, context)
     rasters = _rasters(context)
     parts: dict[str, list[Entry]] = defaultdict(list)
     for layer, names in zip(layers, _class_names(layers, context)):
         for entry in _read_layer(layer, names, rasters, context):
             parts[entry.image].append(entry)
     if not any(len(entry.objects) for entries in parts.values() for entry in entries):
-        where = (
-            f"any raster in {context.folder.base}" if any(r.crs for r in rasters.values()) else "a georeferenced raster"
-        )
-        raise UserError(f"{files[0]}: no polygon lies on {where}; put the raster beside it, and check both CRSs")
+        raise UserError(f"{wanted[0]}: {_why_none(layers, rasters, context.folder.base)}")
     for image, raster in rasters.items():
         if image in parts:
             yield _merged(parts[image])
         elif context.areas and raster.crs:  # inside an area of interest, no labels means no objects
             yield Entry(files[0], image, Objects.of(), path=image)
+
+
+def _label_layers(files: list[str], context: Context) -> list[Layer]:
+    """The layers that hold labels. One that holds the area of interest goes into the context."""
+    stems: dict[str, str] = {}
+    for file in files:
+        if (first := stems.setdefault(os.path.splitext(file)[0], file)) != file:
+            raise UserError(f"{first}: may hold the same labels as {file}; choose with --format, or give one file")
+    layers = [layer for file in files for layer in read_layers(file)]
+    context.areas = context.areas or [layer for layer in layers if is_aoi(layer.name)]
+    layers = [layer for layer in layers if not is_aoi(layer.name)]
+    # Our own output, saved beside the labels, is labels only if it is all there is.
+    return [layer for layer in layers if not _is_detections(layer)] or layers
+
+
+def _why_none(layers: list[Layer], rasters: dict[str, Raster], folder: str) -> str:
+    if not any(len(polygons_of(layer)[0]) for layer in layers):
+        return "holds no polygons, and points and lines give no box; outline each object, or buffer the points"
+    if not any(raster.transform for raster in rasters.values()):
+        return f"no georeferenced raster is in {folder}; put it beside the labels"
+    return f"no polygon lies on any raster in {folder}; check that both name the CRS that they are in"
 
 
 def _rasters(context: Context) -> dict[str, Raster]:
@@ -80,7 +95,7 @@ def _rasters(context: Context) -> dict[str, Raster]:
             if driver_of(image) == "VRT":
                 pieces.update(source.resolve() for source in vrt_sources(Path(image)))
         except UserError as error:
-            context.report("unreadable image", image, str(error).removeprefix(f"{image}: "))
+            context.problems.append(Problem.unreadable(image, error))
     context.folder.images = [image for image in rasters if not pieces or Path(image).resolve() not in pieces]
     return {image: rasters[image] for image in context.folder.images}
 
@@ -165,6 +180,8 @@ def _targets(
         if all(image in rasters for image in found):
             return found  # type: ignore[return-value]
     own = [image for image in folder.named(stem_of(layer.file)) if image in rasters]
+    # Scenes of one place on several dates overlap, each in a folder with its own labels.
+    own = own or [image for image in rasters if os.path.dirname(image) == os.path.dirname(layer.file)]
     return dict.fromkeys(i for i in own or rasters if split is None or folder.split_of(i) in (None, split))
 
 

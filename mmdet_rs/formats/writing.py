@@ -7,23 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from ..common.errors import UserError
-from ..common.files import write_text
 from ..raster import Raster
 from ..raster.ground import on_earth
-from . import coco, dota, maps, submission, table, yolo
-from .names import scene_stems
-from .records import Collection, Scene
+from . import coco, maps, submission, table
+from .records import Collection
 
 SUFFIXES = {".csv": "csv", ".json": "coco", ".geojson": "geojson", ".gpkg": "gpkg"}
-FOLDER_FORMATS = ("dota", "yolo", "submission", "submission-task2")
+FOLDER_FORMATS = ("submission", "submission-task2")
 
 
 def write(collection: Collection, path: str | Path, format: str | None = None, scored: bool | None = None) -> list[str]:
     """Write labels or detections. Each file appears whole or not at all.
 
     Args:
-        format: ``csv``, ``coco``, ``geojson`` or ``gpkg`` for a file, and by default told from its suffix; ``dota``,
-            ``yolo``, ``submission`` (DOTA's Task 1) or ``submission-task2`` for a folder.
+        format: ``csv``, ``coco``, ``geojson`` or ``gpkg`` for a file, and by default told from its suffix;
+            ``submission`` (DOTA's Task 1) or ``submission-task2`` for a folder.
         scored: Whether these are detections. By default they are, unless some object has no score.
 
     Returns:
@@ -37,13 +35,9 @@ def write(collection: Collection, path: str | Path, format: str | None = None, s
         raise UserError(f"{collection.source}: holds labels, and a submission needs scores; write it as dota")
     if not scored:  # an image that nobody labelled must not come back as an empty one
         collection = replace(collection, scenes=[scene for scene in collection.scenes if scene.labelled])
-    notes = _losses(collection, format, scored)
+    notes = [] if scored else losses(collection, format)
     if format == "gpkg":
         notes += maps.write_geopackage(collection, path, scored)
-    elif format == "yolo":
-        notes += yolo.write(collection, path)
-    elif format == "dota":
-        _write_dota(collection, path)
     elif format in FOLDER_FORMATS:
         submission.write(collection, path, 2 if format.endswith("2") else 1)
     else:
@@ -69,40 +63,21 @@ def check_output(path: str | Path, rasters: Iterable[Raster] = (), format: str |
     return format
 
 
-def image_folder(format: str, scene: Scene) -> Path:
-    """Where a format's layout keeps a scene's image."""
-    return Path("images", scene.split or "") if format == "yolo" else Path(scene.split or "", "images")
-
-
-def _write_dota(collection: Collection, folder: Path) -> None:
-    words = [dota.one_word(name) for name in collection.classes]
-    for scene, stem in zip(collection.scenes, scene_stems(collection.scenes)):
-        write_text(folder / (scene.split or "") / "labelTxt" / f"{stem}.txt", dota.to_text(scene.objects, words))
-    write_text(folder / "classes.txt", "".join(f"{name}\n" for name in collection.classes))
-
-
-def _losses(collection: Collection, format: str, scored: bool) -> list[str]:
+def losses(collection: Collection, format: str) -> list[str]:
+    """A note on each thing in some labels that a format cannot hold."""
     scenes = collection.scenes
-    if scored:
-        return [f"{format} label files hold no scores"] if format in ("dota", "yolo") and scenes else []
     difficult, crowd = (sum(int(getattr(s.objects, flag).sum()) for s in scenes) for flag in ("difficult", "crowd"))
     empty = sum(not len(scene.objects) for scene in scenes)
     sizeless = sum(scene.size is None for scene in scenes)
-    losses = [
+    regions = sum(scene.region is not None for scene in scenes)
+    splits = sum(scene.split is not None for scene in scenes)
+    found = [
         (difficult, ("csv", "yolo"), "has no difficult flag; objects written as ordinary ones"),
         (crowd, ("csv", "yolo"), "has no crowd flag; regions written as ordinary objects"),
         (crowd, ("dota",), "has no crowd flag; regions written as difficult"),
         (empty, ("geojson", "gpkg"), "cannot mark an image as empty; images left out"),
         (sizeless, ("coco",), "wants each image's size; images without one"),
-        (
-            sum(s.region is not None for s in scenes),
-            (format,),
-            "holds no area of interest, so keep passing --aoi; scenes",
-        ),
-        (
-            sum(s.split is not None for s in scenes),
-            SUFFIXES.values(),
-            "holds no splits in one file; images that had one",
-        ),
+        (regions, (format,), "holds no area of interest, so keep passing --aoi; scenes that had one"),
+        (splits, SUFFIXES.values(), "holds no splits in one file, so give a folder to keep them; images that had one"),
     ]
-    return [f"{format} {what}: {count:,}" for count, formats, what in losses if count and format in formats]
+    return [f"{format} {what}: {count:,}" for count, formats, what in found if count and format in formats]

@@ -9,15 +9,14 @@ import numpy as np
 import yaml
 
 from ..common.errors import UserError
-from ..common.files import write_text
 from ..geometry.boxes import box_sides, fit_boxes, to_corners
 from ..raster import image_size
 from ..raster.find import suffix_of
 from .entries import Context, Entry, stem_of
-from .names import scene_stems
+from .layouts import image_stem
 from .records import SPLITS, Collection
 from .shapes import outline_box
-from .text import NUMBER, expecting, first_row, format_rows, read_head, read_text, to_name, to_numbers
+from .text import NUMBER, expecting, first_row, format_rows, read_head, read_text, to_name, to_numbers, write_lines
 
 SUFFIXES = (".txt",)
 YAML = (".yaml", ".yml")
@@ -167,12 +166,12 @@ def _corners(points: np.ndarray, oriented: bool | None) -> np.ndarray:
 def write(collection: Collection, folder: Path) -> list[str]:
     """``labels/`` and ``data.yaml``; with four corners a box if any box is turned."""
     oriented, lost, cut = collection.oriented, 0, 0
+    sizeless = sum(scene.size is None for scene in collection.scenes)
+    if sizeless == len(collection.scenes):
+        raise UserError(f"{collection.source}: YOLO needs the size of each image; put the images beside the labels")
     for scene in collection.scenes:
         if scene.size is None:
-            raise UserError(
-                f"{collection.source}: YOLO needs the size of {scene.name}; put its image beside the labels"
-            )
-    for scene, stem in zip(collection.scenes, scene_stems(collection.scenes)):
+            continue
         corners = scene.objects.corners / scene.size
         bounds = fit_boxes(corners, oriented=False)
         # YOLO's loaders refuse a whole image for one box whose centre or size is past 0 to 1.
@@ -184,9 +183,15 @@ def write(collection: Collection, folder: Path) -> list[str]:
             kept[:] = True
         lost += int((~kept).sum())
         rows = zip(scene.objects.labels[kept].tolist(), format_rows(corners[kept], " ", 9))
-        write_text(folder / "labels" / (scene.split or "") / f"{stem}.txt", "".join(f"{i} {row}\n" for i, row in rows))
+        file = folder / "labels" / (scene.split or "") / f"{image_stem(scene.name)}.txt"
+        write_lines(file, (f"{label} {row}" for label, row in rows))
     splits = {split: f"images/{split}" for split in SPLITS if any(s.split == split for s in collection.scenes)}
-    data = {**(splits or {"train": "images"}), "names": dict(enumerate(collection.classes))}
-    write_text(folder / "data.yaml", yaml.safe_dump(data, allow_unicode=True, sort_keys=False))
-    notes = {"cut to it": cut, "left out": lost}
-    return [f"yolo holds no box that lies mostly outside its image; {what}: {n:,}" for what, n in notes.items() if n]
+    # Ultralytics wants both keys, even where there is no split.
+    data = {**(splits or {"train": "images", "val": "images"}), "names": dict(enumerate(collection.classes))}
+    (folder / "data.yaml").write_text(yaml.safe_dump(data, allow_unicode=True, sort_keys=False), "utf-8")
+    notes = {
+        "holds no box that lies mostly outside its image; cut to it": cut,
+        "holds no turned box that lies mostly outside its image; left out": lost,
+        "needs each image's size; labels left out for want of their image": sizeless,
+    }
+    return [f"yolo {what}: {count:,}" for what, count in notes.items() if count]

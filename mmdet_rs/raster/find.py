@@ -9,11 +9,20 @@ from pathlib import Path
 from ..common.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".j2k", ".jp2", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".vrt", ".webp"})
+_SYSTEM_FOLDERS = frozenset({"__MACOSX", "lost+found", "System Volume Information", "$RECYCLE.BIN", "@eaDir"})
 
 
 def suffix_of(path: str) -> str:
     """A path's suffix in lower case."""
     return os.path.splitext(path)[1].lower()
+
+
+def side_endings(image: str | Path) -> list[str]:
+    """What follows the stem in the name of each file that holds an image's georeference or mask."""
+    stem, suffix = os.path.splitext(image)
+    endings = f"{suffix}.aux.xml", f"{suffix}.msk", f"{suffix}w", f"{suffix[:2]}{suffix[-1:]}w", ".wld", ".prj"
+    spellings = dict.fromkeys(spelled for end in endings for spelled in (end, end.lower(), end.upper()))
+    return [end for end in spellings if os.path.isfile(stem + end)]
 
 
 def walk(folder: str | Path, choose: Callable[[str, list[str]], list[str]] | None = None) -> Iterator[str]:
@@ -28,7 +37,7 @@ def walk(folder: str | Path, choose: Callable[[str, list[str]], list[str]] | Non
         if any(os.path.join(path, "").startswith(os.path.join(real, "")) for path in above):
             continue
         with os.scandir(parent) as listing:
-            entries = {e.name: e for e in listing if not e.name.startswith(".") and e.name != "__MACOSX"}
+            entries = {e.name: e for e in listing if not e.name.startswith(".") and e.name not in _SYSTEM_FOLDERS}
         chosen = [entries[name] for name in (choose(parent, sorted(entries)) if choose else sorted(entries))]
         # A broken link is listed, so that it is reported. Pipes and devices are not.
         yield from (e.path for e in chosen if e.is_file() or (e.is_symlink() and not os.path.exists(e.path)))

@@ -7,6 +7,7 @@ MAX_BANDS = 512
 MAX_PICTURE_PIXELS = 2**30  # PNG, JPEG and the like are decoded whole; DOTA's largest has 0.81 billion
 MAX_READ_BYTES = 2**32  # one window, or one block of a file
 MAX_VRT_DEPTH = 8
+MAX_VRT_SOURCES = 1_000_000  # over all levels and bands
 
 
 def check_shape(name: object, width: int, height: int, bands: int) -> None:

@@ -3,31 +3,34 @@
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from ..common.errors import UserError
-from .limits import MAX_VRT_DEPTH
+from .limits import MAX_VRT_DEPTH, MAX_VRT_SOURCES
 from .xml import read_xml
 
 PICTURES = ("PNG", "JPEG", "WEBP", "BMP")
 CACHE_BYTES = 256 * 2**20  # GDAL's own default grows with the machine's memory
 
 _SIGNATURES = {
+    "VRT": rb"[^\0]*<VRTDataset",  # first, as in GDAL, which would take any file that matches for one
     "PNG": rb"\x89PNG",
     "JPEG": rb"\xff\xd8\xff",
     "GTiff": rb"II[*+]\0|MM\0[*+]",
     "WEBP": rb"RIFF....WEBP",
     "BMP": rb"BM",
     "JP2OpenJPEG": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
-    "VRT": rb"[^\0]*<VRTDataset",
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
 # Parts of a VRT that run code, or that name further files in ways of their own.
 _UNSAFE_TAGS = {"pixelfunctioncode", "rpctransformer", "geoloctransformer", "processingsteps", "verticalshiftgrids"}
 _SOURCE_TAGS = {"sourcefilename", "sourcedataset"}
-_REMOTE = re.compile(r"/vsi|://")
+_REMOTE = re.compile(r"/vsi|://|<")
 
 
 def driver_of(path: str | Path) -> str:
@@ -48,6 +51,14 @@ def gdal_settings() -> Any:
     return rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE", GDAL_VRT_ENABLE_PYTHON="NO")
 
 
+@contextmanager
+def georeference_optional() -> Iterator[None]:
+    """Silence rasterio's warning. Filters are shared by threads, so enter this around a pool of them too."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix is equal to")
+        yield
+
+
 def open_dataset(path: Path, **options: str) -> Any:
     """Open a file with rasterio, once it and all that it refers to are known to be local images."""
     from rasterio.env import get_gdal_config, set_gdal_config
@@ -55,23 +66,36 @@ def open_dataset(path: Path, **options: str) -> Any:
     if "GDAL_CACHEMAX" not in os.environ and get_gdal_config("GDAL_CACHEMAX") > CACHE_BYTES:
         set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
     with gdal_settings():
-        return _open_vetted(path.absolute(), 0, set(), options)
+        _vet_links(path.absolute(), 0)
+        return _open(path.absolute(), **options)
 
 
-def _open_vetted(path: Path, depth: int, vetted: set[Path], options: dict[str, str]) -> Any:
-    import rasterio
-
+def _vet_links(path: Path, depth: int) -> int:
+    """Check the files that GDAL would open along with this one, and count them as often as they are referred to."""
     if depth > MAX_VRT_DEPTH:
         raise UserError(f"{path}: images refer to each other past the limit of {MAX_VRT_DEPTH} levels; flatten the VRT")
-    driver = driver_of(path)
     linked = [Path(side) for end in ("ovr", "OVR", "msk", "MSK") if os.path.exists(side := f"{path}.{end}")]
-    for other in linked + (vrt_sources(path) if driver == "VRT" else []):
-        if other not in vetted:
-            _open_vetted(other, depth + 1, vetted, {}).close()
-            vetted.add(other)
+    linked += vrt_sources(path) if driver_of(path) == "VRT" else []
+    count = sum(_vet(other, other.stat().st_ctime_ns, depth + 1) for other in linked)
+    if count > MAX_VRT_SOURCES:
+        raise UserError(f"{path}: past the limit of {MAX_VRT_SOURCES:,} sources for a mosaic; cut it in parts")
+    return count
+
+
+@lru_cache(maxsize=2**16)
+def _vet(path: Path, changed: int, depth: int) -> int:
+    """Remembered until the file changes, since a mosaic of thousands of pieces is opened again and again."""
+    count = _vet_links(path, depth)
+    _open(path).close()
+    return count + 1
+
+
+def _open(path: Path, **options: str) -> Any:
+    import rasterio
+
+    driver = driver_of(path)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        with georeference_optional():
             dataset = rasterio.open(path, driver=driver, **options)
     except (rasterio.errors.RasterioError, ValueError) as error:
         raise damaged(path, error) from error
@@ -115,6 +139,6 @@ def _local_source(vrt: Path, element: Element, relative: str) -> Path:
     name = element.text or ""
     source = (vrt.resolve().parent / name if relative.strip() == "1" else Path(name)).absolute()
     # A name such as "WMS:..." is a connection string to GDAL, even where a file of that name exists.
-    if _REMOTE.search(name) or re.match(r"\w\w+:|\s|<", name) or not os.path.isfile(source):
+    if _REMOTE.search(name) or re.match(r"\w\w+:|\s", name) or not os.path.isfile(source):
         raise UserError(f"{vrt}: its source {name!r} is not a file on this machine; fetch it and rebuild the VRT")
     return source

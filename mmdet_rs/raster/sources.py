@@ -13,6 +13,7 @@ from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from ..common.errors import UserError
 from ..geometry.windows import Window
+from .find import side_endings
 from .limits import MAX_PICTURE_PIXELS, check_read, check_shape
 from .opening import damaged, gdal_settings, open_dataset
 from .pixels import looks_like_alpha, upright
@@ -113,9 +114,7 @@ class PictureSource(Source):
 
     @cached_property
     def georeference(self) -> tuple[Any, Any]:
-        stem, suffix = os.path.splitext(self._path)
-        endings = f"{suffix}.aux.xml", f"{suffix}w", f"{suffix[:2]}{suffix[-1:]}w", ".wld"
-        if self.orientation != 1 or not any(os.path.exists(stem + e) for end in endings for e in (end, end.upper())):
+        if self.orientation != 1 or not side_endings(self._path):
             return None, None
         with open_dataset(Path(self._path)) as dataset:
             return _georeference(dataset, Path(self._path))
