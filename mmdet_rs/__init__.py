@@ -18,7 +18,15 @@ __all__ = ["Detector", "config_path"]
 
 
 def config_path(name: str) -> str:
-    """The absolute path of a shipped config, such as ``dcn_yolo/dcn-yolo-n.py``, for use in ``_base_``."""
+    """The absolute path of a shipped config, such as ``dcn_yolo/dcn-yolo-n.py``, for use in ``_base_``.
+
+    ``mmdet::`` or ``mmrotate::`` before the name gives one of that package's configs.
+    """
+    if "::" in name:
+        from .compat.tools import shipped_path
+
+        owner, _, name = name.partition("::")
+        return str(shipped_path(owner, f"configs/{name}"))
     package = Path(__file__).resolve().parent
     installed = package / "configs"
     return str((installed if installed.is_dir() else package.parent / "configs") / name)
@@ -26,7 +34,10 @@ def config_path(name: str) -> str:
 
 def __getattr__(name: str) -> Any:
     if name == "Detector":
-        return import_module("mmdet_rs.apis.detector").Detector
+        from .compat.stack import explained
+
+        with explained():
+            return import_module("mmdet_rs.apis.detector").Detector
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

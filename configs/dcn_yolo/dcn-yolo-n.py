@@ -6,12 +6,13 @@ model = dict(
     backbone=dict(type="DELANNet", arch="n", deformable_stages=(2, 3), deformable_downsampling=False, act="ReLU"),
     neck=dict(
         type="SPAN",
-        in_channels=[32, 96, 192, 256],
+        in_channels=[32, 64, 128, 192],
         widths=[32, 64, 96, 128],
         out_channels=[32, 64, 96, 128],
         depth=2,
         deformable_levels=(),
         light=True,
+        thin_finest=True,
         act="ReLU",
     ),
     bbox_head=dict(

@@ -9,6 +9,7 @@ model = dict(
         depth=4,
         deformable_levels=(1, 2, 3),
         light=False,
+        thin_finest=False,
         act="SiLU",
     ),
     bbox_head=dict(in_channels=[64, 128, 256, 512]),

@@ -7,6 +7,7 @@ import typer
 
 from ..common.console import say
 from ..common.errors import UserError
+from ..compat.stack import explained
 
 app = typer.Typer(
     help="Find small objects in aerial and satellite images.",
@@ -25,7 +26,8 @@ for name in COMMANDS.split():
 def main() -> None:
     """Run the program, turning a user's mistake into one line and exit status 1."""
     try:
-        app()
+        with explained():
+            app()
     except (UserError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)

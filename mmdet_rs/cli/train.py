@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..common.errors import UserError
+from .lists import numbers
 from .options import Aoi, ClassColumn, Format
 
 
@@ -37,7 +38,7 @@ def command(
     config_file(model)
     if more_options and not cfg_options:
         raise UserError(f"{more_options[0]}: is not an option of train; see `mmdet-rs train --help`")
-    chosen_bands = _bands(bands) if bands else None
+    chosen_bands = numbers("--bands", bands, int, "4,3,2")
     from ..apis.train import train
 
     train(
@@ -61,13 +62,6 @@ def command(
         aoi=aoi,
         cfg_options=_values([*(cfg_options or ()), *(more_options or ())]),
     )
-
-
-def _bands(text: str) -> list[int]:
-    try:
-        return [int(band) for band in text.replace(",", " ").split()]
-    except ValueError:
-        raise UserError(f"--bands {text}: is not a list of numbers; write it like 4,3,2") from None
 
 
 def _values(pairs: list[str]) -> dict:

@@ -103,18 +103,18 @@ class GroupedOptimWrapperConstructor:
         return OPTIM_WRAPPERS.build(config, default_args={"optimizer": OPTIMIZERS.build(optimizer)})
 
 
-# Newton–Schulz coefficients (Jordan et al., 2024) that drive every singular value to about 1.
-_NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
+# Three odd quintics, each the minimax fit to 1 over what the one before leaves. Together they take singular values
+# in [0.015, 1] to within 0.17 of 1, for three fifths of the work of the usual five Newton–Schulz steps.
+_QUINTICS = (7.7538, -21.5729, 15.278), (3.3682, -2.4323, 0.4733), (2.384, -1.6929, 0.3974)
 
 
-def orthogonalize(matrices: Tensor, steps: int = 5) -> Tensor:
+def orthogonalize(matrices: Tensor) -> Tensor:
     """Roughly the nearest semi-orthogonal matrices to ``(n, rows, columns)``."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
     x = x.bfloat16() if fast_dtype(x.device) == torch.bfloat16 else x
-    a, b, c = _NEWTON_SCHULZ
-    for _ in range(steps):
+    for a, b, c in _QUINTICS:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return (x.mT if tall else x).to(matrices.dtype)

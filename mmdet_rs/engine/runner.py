@@ -13,10 +13,10 @@ from typing import Any
 
 import filelock
 import torch
-from mmdet.registry import RUNNERS
 from mmengine.config import Config
 from mmengine.dist import broadcast_object_list, is_distributed, master_only
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.registry import RUNNERS
 from mmengine.runner import BaseLoop, Runner
 from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
@@ -24,6 +24,7 @@ from torch import nn
 from ..common.console import say
 from ..common.errors import UserError
 from ..common.files import PARTIAL_PREFIX, write_text
+from ..common.memory import keep_freed_memory
 from ..datasets.selection import reading_once
 from .adapt import LOADERS, adapt
 from .config_text import RunConfig, plain
@@ -74,6 +75,7 @@ class RSRunner(Runner):
         """``train`` writes the config, once the folder is known to be this run's."""
 
     def train(self) -> nn.Module:
+        keep_freed_memory()
         with ExitStack() as stack:
             refusal: list[UserError | None] = [None]
             if self.rank == 0:

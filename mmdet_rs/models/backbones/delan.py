@@ -9,19 +9,20 @@ from ..layers.conv import Conv
 from ..layers.elan import ELAN, downsample
 from .base import StagedBackbone
 
-# Stem: (channels, stride) of each 3×3 convolution. Stages: (input channels, ELAN width, chain length, output channels).
+# Stem: (channels, kernel, stride) of each convolution. Stages: (input channels, ELAN width, chain length, output
+# channels); with no chain, a stage is one 3×3 convolution. On a CPU, layers on large maps cost far more than their FLOPs.
 SIZES: dict[str, dict] = {
     "n": {
-        "stem": [(16, 2), (32, 2)],
-        "stages": [(32, 16, 2, 32), (64, 32, 4, 96), (128, 64, 4, 192), (192, 96, 2, 256)],
+        "stem": [(32, 6, 4)],
+        "stages": [(32, 0, 0, 32), (64, 32, 4, 64), (128, 64, 4, 128), (192, 96, 2, 192)],
         "light": True,
     },
     "s": {
-        "stem": [(32, 2), (64, 2)],
+        "stem": [(32, 3, 2), (64, 3, 2)],
         "stages": [(64, 32, 4, 128), (128, 64, 4, 256), (256, 128, 4, 512), (512, 128, 4, 512)],
     },
     "l": {
-        "stem": [(32, 1), (64, 2), (64, 1), (128, 2)],
+        "stem": [(32, 3, 1), (64, 3, 2), (64, 3, 1), (128, 3, 2)],
         "stages": [(128, 64, 4, 256), (256, 128, 4, 512), (512, 256, 4, 1024), (1024, 256, 4, 1024)],
     },
 }
@@ -61,15 +62,19 @@ class DELANNet(StagedBackbone):
             raise ValueError(f"deformable_stages must be chosen from 0 to 3, not {deformable_stages}")
         table = SIZES[arch] if isinstance(arch, str) else arch
         stem, stages, channels = nn.Sequential(), [], in_channels
-        for width, stride in table["stem"]:
-            stem.append(Conv(channels, width, 3, stride, act))
+        for width, kernel, stride in table["stem"]:
+            stem.append(Conv(channels, width, kernel, stride, act))
             channels = width
         for index, (entry, width, depth, out) in enumerate(table["stages"]):
             deformable, stage = index in deformable_stages, nn.Sequential()
             if index:
                 light = table.get("light", False)
                 stage.append(downsample(channels, entry, light, deformable and deformable_downsampling, act))
-            stages.append(stage.append(ELAN(entry, width, out, depth, deformable=deformable, act=act)))
+            if depth:
+                stage.append(ELAN(entry, width, out, depth, deformable=deformable, act=act))
+            else:
+                stage.append(Conv(entry, out, 3, act=act, deformable=deformable))
+            stages.append(stage)
             channels = out
         super().__init__(stem, stages, out_indices, frozen_stages, norm_eval, init_cfg)
         self.out_channels = [table["stages"][index][-1] for index in out_indices]

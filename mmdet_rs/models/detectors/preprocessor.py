@@ -31,11 +31,13 @@ class RSDataPreprocessor(BaseDataPreprocessor):
         super().__init__(non_blocking=True)
         self.pad_size_divisor = pad_size_divisor
         for name, values in ("mean", mean), ("std", std):
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float32).view(-1, 1, 1), persistent=False)
+            # One value for all bands stays a scalar, which broadcasts several times as fast.
+            tensor = torch.tensor(values, dtype=torch.float32)
+            self.register_buffer(name, tensor.view(-1, 1, 1) if tensor.dim() else tensor, persistent=False)
 
     def normalize(self, images: Tensor) -> Tensor:
         """The network's input from ``(n, bands, rows, columns)`` values of 0–255, in the file's band order."""
-        return (images.float() - self.mean) / self.std
+        return images.to(torch.float32, copy=True).sub_(self.mean).div_(self.std)
 
     def forward(self, data: dict, training: bool = False) -> dict:
         images, samples = data["inputs"], self.cast_data(data.get("data_samples"))

@@ -30,7 +30,7 @@ class Conv(ConvModule):
             out_channels,
             kernel_size,
             stride,
-            padding=kernel_size // 2,
+            padding=(kernel_size - stride + 1) // 2,
             conv_cfg={"type": FastDCNv2 if deformable else nn.Conv2d},
             norm_cfg=NORM,
             act_cfg={"type": act} if act else None,

@@ -27,6 +27,8 @@ class SPAN(BaseModule):
         deformable_levels: Levels, counted from 0, whose ELAN and MP blocks are deformable; None for all.
         simam: Whether to apply SimAM.
         light: The form for a CPU: full-width chains, plain down-sampling and plain 3×3 output convolutions.
+        thin_finest: Make the finest output by one 1×1 convolution, of its input and the level above, and leave
+            it out of both paths.
         act: The activation's registered name.
     """
 
@@ -40,6 +42,7 @@ class SPAN(BaseModule):
         deformable_levels: Sequence[int] | None = None,
         simam: bool = True,
         light: bool = False,
+        thin_finest: bool = False,
         act: str = "SiLU",
         init_cfg: dict | list | None = None,
     ) -> None:
@@ -64,7 +67,8 @@ class SPAN(BaseModule):
 
         self.pool = SPPCSPC(in_channels[-1], widths[-1], light, act)
         self.lateral, self.reduce, self.top_down, self.down, self.bottom_up = (nn.ModuleList() for _ in range(5))
-        for level, (fine, coarse) in enumerate(pairwise(widths)):
+        self.first = int(thin_finest)
+        for level, (fine, coarse) in enumerate(pairwise(widths[self.first :]), self.first):
             attention = SimAM() if simam else nn.Identity()
             self.lateral.append(nn.Sequential(Conv(in_channels[level], fine, act=act), attention))
             self.reduce.append(Conv(coarse, fine, act=act))
@@ -73,20 +77,28 @@ class SPAN(BaseModule):
             self.down.append(downsample(fine, halved, light, level + 1 in deformable and not light, act))
             self.bottom_up.append(elan(halved + coarse, level + 1))
         self.outputs = nn.ModuleList(
-            Conv(width, out, 3, act=act) if light else RepConv(width, out, act) for width, out in zip(widths, outs)
+            Conv(width, out, 3, act=act) if light else RepConv(width, out, act)
+            for width, out in zip(widths[self.first :], outs[self.first :])
         )
+        if thin_finest:
+            self.thin_reduce = Conv(outs[1], widths[0], act=act)
+            self.thin_join = Conv(in_channels[0] + widths[0], outs[0], act=act)
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         channels = [int(x.shape[1]) for x in inputs]
         if channels != self.in_channels:
             raise ValueError(f"SPAN has in_channels={self.in_channels}, but its inputs have {channels}")
-        maps = [*inputs[:-1], self.pool(inputs[-1])]
+        maps = [*inputs[self.first : -1], self.pool(inputs[-1])]
         for level in reversed(range(len(maps) - 1)):
             above = F.interpolate(self.reduce[level](maps[level + 1]), size=maps[level].shape[2:])
             maps[level] = self.top_down[level](torch.cat([self.lateral[level](maps[level]), above], 1))
         for level, (down, block) in enumerate(zip(self.down, self.bottom_up)):
             maps[level + 1] = block(torch.cat([down(maps[level]), maps[level + 1]], 1))
         outputs = [conv(x) for conv, x in zip(self.outputs, maps)]
+        if self.first:
+            # Nearest enlargement would tell four cells the same offset to an object's centre.
+            above = F.interpolate(self.thin_reduce(outputs[0]), size=inputs[0].shape[2:], mode="bilinear")
+            outputs.insert(0, self.thin_join(torch.cat([inputs[0], above], 1)))
         while len(outputs) < self.num_outs:
             outputs.append(F.max_pool2d(outputs[-1], 1, 2))
         return tuple(outputs)
