@@ -1,17 +1,25 @@
 """The ``predict`` command."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from ..common.console import say
-from .lists import numbers
+from ..common.errors import UserError
+from .options import Bands, parse_bands
 
 Config = Annotated[Path | None, Option(help="The config of an mmdet detector that was trained elsewhere.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1; by default a GPU if there is one.")]
-Bands = Annotated[str | None, Option(help="The bands to read, counted from 1, such as 4,3,2.")]
-_VIEW = "How the scene is looked at (by default, as in training)"
+Fp32 = Annotated[bool, Option("--fp32", help="Keep full precision where half would be faster.")]
+_view = partial(Option, rich_help_panel="How a scene is looked at (by default, as in training)")
+Size = Annotated[int | None, _view(help="The side of the network's input.")]
+Overlap = Annotated[int | None, _view(help="Pixels that neighbouring windows share.")]
+Resize = Annotated[bool | None, _view(help="Fit each whole image to --size; do not cut windows.")]
+Resample = Annotated[bool, _view(help="Match the ground resolution of training.")]
+Scales = Annotated[str, _view(help="Zooms to combine, such as 0.5,1,1.5.")]
+Flip = Annotated[bool, _view("--flip", help="Combine four mirrored views.")]
 
 
 def command(
@@ -26,18 +34,14 @@ def command(
     format: Annotated[str | None, Option(help="dota or dota-task2, to fill the folder with submission files.")] = None,
     aoi: Annotated[Path | None, Option(help="A vector file of the area to search.")] = None,
     bands: Bands = None,
-    size: Annotated[int | None, Option(help="The side of the network's input.", rich_help_panel=_VIEW)] = None,
-    overlap: Annotated[
-        int | None, Option(help="Pixels that neighbouring windows share.", rich_help_panel=_VIEW)
-    ] = None,
-    resize: Annotated[
-        bool | None, Option(help="Fit each whole image to --size; do not cut windows.", rich_help_panel=_VIEW)
-    ] = None,
-    resample: Annotated[bool, Option(help="Match the ground resolution of training.", rich_help_panel=_VIEW)] = True,
-    scales: Annotated[str, Option(help="Zooms to combine, such as 0.5,1,1.5.", rich_help_panel=_VIEW)] = "1",
-    flip: Annotated[bool, Option("--flip", help="Combine four mirrored views.", rich_help_panel=_VIEW)] = False,
+    size: Size = None,
+    overlap: Overlap = None,
+    resize: Resize = None,
+    resample: Resample = True,
+    scales: Scales = "1",
+    flip: Flip = False,
     batch: Annotated[int | None, Option(help="Windows that run together.")] = None,
-    fp32: Annotated[bool, Option("--fp32", help="Keep full precision where half would be faster.")] = False,
+    fp32: Fp32 = False,
     config: Config = None,
     device: Device = None,
 ) -> None:
@@ -58,9 +62,9 @@ def command(
         overlap=overlap,
         resize=resize,
         resample=resample,
-        scales=numbers("--scales", scales, float, "0.5,1,1.5") or (),
+        scales=parse_scales(scales),
         flip=flip,
-        bands=numbers("--bands", bands, int, "4,3,2"),
+        bands=parse_bands(bands),
         batch=batch,
     )
     if outcome is None:  # Under torchrun, the first process speaks for all.
@@ -73,6 +77,13 @@ def command(
     if outcome.failures:
         say(f"Images left out: {len(outcome.failures):,}. Once they are mended, the same command does only those.")
         raise Exit(1)
+
+
+def parse_scales(text: str) -> list[float]:
+    try:
+        return [float(scale) for scale in text.replace(",", " ").split()]
+    except ValueError:
+        raise UserError(f"--scales {text}: not a list of numbers; write it like 0.5,1,1.5") from None
 
 
 def print_counts(counts: dict[str, int]) -> None:
