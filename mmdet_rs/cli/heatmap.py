@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..common.console import say
-from .options import Bands, parse_bands
+from .lists import numbers
+from .options import Bands
 from .predict import Config, Device
 
 
@@ -22,5 +23,7 @@ def command(
     """Draw where a model's features respond, from blue to red, over an image."""
     from ..apis.heatmap import heatmap
 
-    heatmap(weights, image, out, level=level, bands=parse_bands(bands), config=config, device=device)
+    heatmap(
+        weights, image, out, level=level, bands=numbers("--bands", bands, int, "4,3,2"), config=config, device=device
+    )
     say(f"Wrote {out}")

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ..common.console import say
-from ..common.errors import UserError
-from .options import Bands, parse_bands
+from .lists import numbers
+from .options import Bands
 
 Config = Annotated[Path | None, Option(help="The config of an mmdet detector that was trained elsewhere.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1; by default a GPU if there is one.")]
@@ -64,7 +64,7 @@ def command(
         resample=resample,
         scales=parse_scales(scales),
         flip=flip,
-        bands=parse_bands(bands),
+        bands=numbers("--bands", bands, int, "4,3,2"),
         batch=batch,
     )
     if outcome is None:  # Under torchrun, the first process speaks for all.
@@ -80,10 +80,7 @@ def command(
 
 
 def parse_scales(text: str) -> list[float]:
-    try:
-        return [float(scale) for scale in text.replace(",", " ").split()]
-    except ValueError:
-        raise UserError(f"--scales {text}: not a list of numbers; write it like 0.5,1,1.5") from None
+    return numbers("--scales", text, float, "0.5,1,1.5") or []
 
 
 def print_counts(counts: dict[str, int]) -> None:
