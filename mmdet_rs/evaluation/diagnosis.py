@@ -37,7 +37,7 @@ class Diagnosis:
 
     def __init__(self, scores: Scores) -> None:
         self.matcher = matcher = scores.matcher
-        found, objects, self.outcomes = matcher.found, matcher.objects, scores.outcomes[0]
+        found, objects, self.outcomes = matcher.found, matcher.objects, scores.matches.outcomes[0]
         enough = matcher.protocol.thresholds[0]
 
         i, j, iou = matcher.overlaps(LOOSE_IOU, same_class=False)
@@ -50,7 +50,7 @@ class Diagnosis:
         self.targets, self.overlaps = np.full(len(found), -1), np.zeros(len(found))
         self.errors[rows], self.targets[rows], self.overlaps[rows] = (x[edges[first]] for x in (kinds, j, iou))
 
-        finders, matched = matcher.match(enough, objects.counted)
+        finders, matched = scores.matches.pairs(0)
         self.finders = np.full(len(objects), -1)
         self.finders[matched] = finders
         self.kept = (self.outcomes != IGNORED) & (found.scores >= scores.best_score)

@@ -44,9 +44,9 @@ def bootstrap(scores: Scores, seed: int = 0) -> Interval | None:
     draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), ROUNDS).astype(np.uint8)
     positives = [matcher.count(objects.labels, draw[object_units] * objects.counted) for draw in draws]
     samples = np.empty((len(matcher.protocol.thresholds), ROUNDS))
-    for row, threshold, outcomes in zip(samples, matcher.protocol.thresholds, scores.outcomes):
+    for threshold, (row, outcomes) in enumerate(zip(samples, scores.matches.outcomes)):
         # A hit is drawn together with its object, even if their centres lie in different blocks.
-        units, (hits, matched) = found_units.copy(), matcher.match(threshold, objects.counted)
+        units, (hits, matched) = found_units.copy(), scores.matches.pairs(threshold)
         units[hits] = object_units[matched]
         curves = (matcher.curves(outcomes, drawn, weights=draw[units]) for draw, drawn in zip(draws, positives))
         row[:] = np.array([class_mean(curve.ap) for curve in curves], float)

@@ -1,4 +1,4 @@
-"""The two loops that cannot be vectorised: greedy matching, and the precision envelope."""
+"""The loops that cannot be vectorised: greedy matching, and the precision envelope."""
 
 import numpy as np
 
@@ -10,39 +10,53 @@ _kernel = jit(nogil=True, error_model="numpy")
 
 
 @_kernel
+def prefer(rows: np.ndarray, columns: np.ndarray, overlaps: np.ndarray, voc: bool) -> None:
+    """Sort the pairs of each row, in place, by falling overlap. Of equals, VOC prefers the first and COCO the last."""
+    for edge in range(1, len(rows)):
+        place, column, overlap = edge, columns[edge], overlaps[edge]
+        while place > 0 and rows[place - 1] == rows[edge]:
+            rival = overlaps[place - 1]
+            if rival > overlap or (rival == overlap and (columns[place - 1] < column) == voc):
+                break
+            columns[place], overlaps[place] = columns[place - 1], rival
+            place -= 1
+        columns[place], overlaps[place] = column, overlap
+
+
+@_kernel
 def match(
-    starts: np.ndarray,
-    candidates: np.ndarray,
-    overlaps: np.ndarray,
-    threshold: float,
-    voc: bool,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    passed: np.ndarray,
     counted: np.ndarray,
     reusable: np.ndarray,
     taken: np.ndarray,
-    matches: np.ndarray,
+    won: np.ndarray,
+    outcomes: np.ndarray,
 ) -> None:
-    """Give each detection in turn its object, or -1.
+    """Give each detection in turn the first free object that counts, or failing that the first free one.
 
-    Detection ``d`` may claim ``candidates[starts[d]:starts[d + 1]]``, which stand in order of preference. By COCO's
-    rule it takes the first free one that counts, or failing that the first free one. By VOC's it sees only the first.
+    Detection ``rows[e]`` may claim object ``columns[e]``. All thresholds are settled at once, a bit for each:
+    ``passed[e]`` holds those that the pair's overlap reaches, and ``won[e]`` gets those at which it is matched.
+    ``outcomes[threshold, detection]`` is changed for the matched ones.
     """
-    for detection in range(len(matches)):
-        chosen = -1
-        for edge in range(starts[detection], starts[detection + 1]):
-            if overlaps[edge] < threshold:
-                break
-            candidate = candidates[edge]
-            if reusable[candidate] or not taken[candidate]:
-                if counted[candidate]:
-                    chosen = candidate
-                    break
-                if chosen < 0:
-                    chosen = candidate
-            if voc:
-                break
-        matches[detection] = chosen
-        if chosen >= 0:
-            taken[chosen] = True
+    start = 0
+    while start < len(rows):
+        detection, end, matched, hits = rows[start], start + 1, 0, 0
+        while end < len(rows) and rows[end] == detection:
+            end += 1
+        for wanted in True, False:
+            hits = matched
+            for edge in range(start, end):
+                candidate = columns[edge]
+                if counted[candidate] == wanted:
+                    bits = passed[edge] & ~taken[candidate] & ~matched
+                    won[edge], matched = bits, matched | bits
+                    taken[candidate] |= bits * (not reusable[candidate])
+        for bit in range(len(outcomes)):
+            outcome = HIT if hits >> bit & 1 else IGNORED
+            outcomes[bit, detection] = outcome if matched >> bit & 1 else outcomes[bit, detection]
+        start = end
 
 
 @_kernel

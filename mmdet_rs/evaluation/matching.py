@@ -1,8 +1,11 @@
 """Pairing detections with labelled objects: one routine for both box kinds and every protocol."""
 
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numba
 import numpy as np
 import shapely
 
@@ -12,10 +15,12 @@ from ..geometry.boxes import fit_boxes, quad_area, to_corners
 from ..geometry.overlap import BoxTree, Pairs, join_pairs, tabulate
 from ..geometry.overlap_kernels import AREA
 from . import kernels
-from .kernels import FALSE, HIT, IGNORED
+from .kernels import IGNORED
 from .protocols import Band, Protocol
 
-_CHUNK = 1 << 16
+_CHUNK = 1 << 14
+_MOST_THREADS = 8
+T, U = TypeVar("T"), TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,21 @@ class Curves(NamedTuple):
     precision: np.ndarray
 
 
+@dataclass(frozen=True)
+class Matches:
+    """``outcomes`` is ``(thresholds, detections)``: whether each is a ``HIT``, ``FALSE`` or ``IGNORED``."""
+
+    outcomes: np.ndarray
+    _detections: np.ndarray
+    _objects: np.ndarray
+    _won: np.ndarray
+
+    def pairs(self, threshold: int) -> tuple[np.ndarray, np.ndarray]:
+        """The detections matched at the threshold with this index, and their objects."""
+        edges = np.flatnonzero(self._won >> threshold & 1)
+        return self._detections[edges], self._objects[edges]
+
+
 class Matcher:
     """Labels and detections, with every overlap that could make a match.
 
@@ -73,6 +93,7 @@ class Matcher:
         scenes: The labelled scenes.
         objects: What is labelled in them.
         found: The detections, by class and then by falling score.
+        by_score: The rows of ``found`` by falling score alone.
         capped: How many detections the protocol's cap left out.
     """
 
@@ -84,55 +105,62 @@ class Matcher:
             self.scenes.sort(key=lambda scene: scene.id or 0)  # pycocotools ranks equal scores by image id
         self.objects = self._flatten([scene.objects for scene in self.scenes], labels.classes, truth=True)
         found = self._flatten(_by_scene(detections, labels, self.scenes), detections.classes, truth=False)
-        order = np.argsort(-found.scores, kind="stable")
-        order = order[_group_order(found.labels[order])]
+        order = _falling(found.scores)
         if protocol.cap:
-            order = order[rank_in_group(self._groups(found)[order]) < protocol.cap]
-        self.found, self.capped = found[order], len(found) - len(order)
+            order = order[rank_in_group(self._groups(found).take(order)) < protocol.cap]
+        by_class = _stable_order(found.labels.take(order))
+        self.found, self.capped = found[order.take(by_class)], len(found) - len(order)
+        self.by_score = np.empty_like(by_class)
+        self.by_score[by_class] = np.arange(len(order))
 
-        rows, columns, overlaps = self.overlaps(min(protocol.thresholds), same_class=True)
-        # Of equal overlaps, VOC's rule takes the first object and COCO's the last.
-        preferred = np.lexsort((columns if protocol.voc else -columns, -overlaps, rows))
-        self._contenders, edges = np.unique(rows, return_counts=True)
-        self._edges = np.concatenate([[0], edges.cumsum()]), columns[preferred], overlaps[preferred]
+        thresholds = np.nextafter(protocol.thresholds, 1) if protocol.voc else np.array(protocol.thresholds)
+        rows, columns, overlaps = self.overlaps(thresholds[0], same_class=True)
+        kernels.prefer(rows, columns, overlaps, protocol.voc)
+        if protocol.voc:  # A detection sees only the object that it overlaps most.
+            rows, columns, overlaps = (x[np.diff(rows, prepend=-1) > 0] for x in (rows, columns, overlaps))
+        passed = np.zeros(len(rows), np.int16)
+        for bit, threshold in enumerate(thresholds):
+            passed |= (overlaps >= threshold) * np.int16(1 << bit)
+        self._edges = rows, columns, passed
 
     def overlaps(self, least: float, same_class: bool) -> Pairs:
         """``(detection, object, IoU)`` wherever IoU is at least ``least``. A crowd's is the share of the detection."""
 
         def table(boxes: Boxes, rows: slice) -> np.ndarray:
-            pad = np.array([0, 0, 1, 1]) if self.protocol.voc and not self.oriented else 0
-            return tabulate(boxes.shapes[rows] + pad, (self._groups(boxes, rows) if same_class else boxes.scenes[rows]))
+            shapes = boxes.shapes[rows]
+            if self.protocol.voc and not self.oriented:
+                shapes = shapes + np.array([0, 0, 1, 1])
+            return tabulate(shapes, self._groups(boxes, rows) if same_class else boxes.scenes[rows])
+
+        def search(start: int) -> Pairs:
+            found, batches = table(self.found, slice(start, start + _CHUNK)), []
+            for i, j, shared in tree.overlaps(found, least * (1 - 1e-9)):
+                own = found[i, AREA]
+                overlaps = shared / np.where(self.objects.crowd.take(j), own, own + areas.take(j) - shared)
+                close = np.flatnonzero(overlaps >= least)
+                batches.append((i.take(close) + start, j.take(close), overlaps.take(close)))
+            return join_pairs(batches)
 
         objects = table(self.objects, slice(None))
-        tree, batches = BoxTree(objects), []
-        for start in range(0, len(self.found), _CHUNK):
-            found = table(self.found, slice(start, start + _CHUNK))
-            for i, j, shared in tree.overlaps(found):
-                own = found[i, AREA]
-                overlaps = shared / np.where(self.objects.crowd[j], own, own + objects[j, AREA] - shared)
-                close = overlaps >= least
-                batches.append((i[close] + start, j[close], overlaps[close]))
-        return join_pairs(batches)
+        tree, areas = BoxTree(objects), objects[:, AREA].copy()
+        return join_pairs(self.map(search, range(0, len(self.found), _CHUNK)))
 
-    def match(self, threshold: float, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """``(detection, object)`` pairs at one IoU threshold, given which objects count."""
-        voc, objects = self.protocol.voc, self.objects
-        reusable = ~objects.counted if voc else objects.crowd
-        matches, taken = np.empty(len(self._contenders), np.int64), np.zeros(len(objects), bool)
-        least = np.nextafter(threshold, 1) if voc else threshold
-        kernels.match(*self._edges, float(least), voc, counted, reusable, taken, matches)
-        matched = np.flatnonzero(matches >= 0)
-        return self._contenders[matched], matches[matched]
-
-    def outcomes(self, band: Band | None = None) -> np.ndarray:
-        """``(thresholds, detections)``: whether each is a ``HIT``, ``FALSE`` or ``IGNORED`` for one size band."""
-        counted = self.objects.counted_in(band)
+    def match(self, band: Band | None = None) -> Matches:
+        """Match at every threshold, for the objects of one size band or of all."""
+        (rows, columns, passed), objects = self._edges, self.objects
         outcomes = np.empty((len(self.protocol.thresholds), len(self.found)), np.int8)
-        outcomes[:] = np.where(self.found.counted_in(band), np.int8(FALSE), np.int8(IGNORED))
-        for row, threshold in zip(outcomes, self.protocol.thresholds):
-            detections, objects = self.match(threshold, counted)
-            row[detections] = np.where(counted[objects], HIT, IGNORED)
-        return outcomes
+        outcomes[:] = ~self.found.counted_in(band) * np.int8(IGNORED)
+        reusable = ~objects.counted if self.protocol.voc else objects.crowd
+        taken, won = np.zeros(len(objects), np.int16), np.empty_like(passed)
+        kernels.match(rows, columns, passed, objects.counted_in(band), reusable, taken, won, outcomes)
+        return Matches(outcomes, rows, columns, won)
+
+    def map(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        """Do some work on each item; on threads, if there are enough detections to pay for them."""
+        if len(self.found) <= _CHUNK:
+            return list(map(work, items))
+        with ThreadPoolExecutor(min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS)) as pool:
+            return list(pool.map(work, items))
 
     def count(self, labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """How often each class occurs."""
@@ -165,7 +193,11 @@ class Matcher:
     def _flatten(self, parts: list[Objects], classes: tuple[str, ...], truth: bool) -> Boxes:
         objects, counts = Objects.concatenate(parts), np.array([len(part) for part in parts], np.int64)
         corners, scenes = objects.corners, np.repeat(np.arange(len(parts)), counts)
-        shapes = corners if self.oriented else fit_boxes(corners, oriented=False)
+        shapes = corners
+        if not self.oriented:  # in pieces that fit the cache
+            shapes = np.concatenate(
+                [fit_boxes(x, oriented=False) for x in np.array_split(corners, len(corners) // 4096 + 1)]
+            )
         areas = quad_area(corners) if self.oriented else (shapes[:, 2] - shapes[:, 0]) * (shapes[:, 3] - shapes[:, 1])
         if not truth and not (finite := np.isfinite(areas + objects.scores)).all():
             name = self.scenes[scenes[finite.argmin()]].name
@@ -186,16 +218,24 @@ class Matcher:
 
 def rank_in_group(groups: np.ndarray) -> np.ndarray:
     """For each item, how many earlier items share its group."""
-    order = _group_order(groups)
-    sizes = np.bincount(groups)
-    ranks = np.empty(len(groups), np.int64)
-    ranks[order] = np.arange(len(groups)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    order = _stable_order(groups)
+    places, ranks = np.arange(len(groups)), np.empty(len(groups), np.int64)
+    ranks[order] = places - np.maximum.accumulate(places * (np.diff(groups.take(order), prepend=0) > 0))
     return ranks
 
 
-def _group_order(groups: np.ndarray) -> np.ndarray:
-    """A stable argsort of small whole numbers. In 16 bits or fewer, NumPy sorts them in linear time."""
-    return np.argsort(groups.astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")
+def _stable_order(numbers: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """Rows by their whole numbers, and then by themselves. NumPy's plain sort is many times as fast as its stable one."""
+    bits = len(numbers).bit_length()
+    keys = numbers << bits | (np.arange(len(numbers)) if rows is None else rows)
+    keys.sort()
+    return keys & (1 << bits) - 1
+
+
+def _falling(scores: np.ndarray) -> np.ndarray:
+    """Rows by falling score; of equals, the earlier first."""
+    order = np.argsort(-scores)
+    return _stable_order(np.cumsum(np.diff(scores.take(order), prepend=0) < 0), order)
 
 
 def _by_scene(detections: Collection, labels: Collection, scenes: list[Scene]) -> list[Objects]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..formats.records import Collection
 from .kernels import HIT, IGNORED
-from .matching import Curves, Matcher
+from .matching import Curves, Matcher, Matches
 from .protocols import COCO_RECALLS, Band, Protocol, find_protocol
 
 FIXED_SCORE = 0.5
@@ -73,9 +73,9 @@ class Scores:
     subset_of: int | None = None
 
     @cached_property
-    def outcomes(self) -> np.ndarray:
-        """``(thresholds, detections)``, over all sizes."""
-        return self.matcher.outcomes()
+    def matches(self) -> Matches:
+        """Over all sizes."""
+        return self.matcher.match()
 
     @property
     def iou_kind(self) -> str:
@@ -161,7 +161,7 @@ class Scores:
     def curves(self) -> dict[str, Any]:
         """At IoU 0.5: the precision envelope by recall, and precision, recall and F1 by score; overall and by class."""
         positives = self.matcher.positives()
-        envelopes = self.matcher.curves(self.outcomes[0], positives, recalls=COCO_RECALLS).precision
+        envelopes = self.matcher.curves(self.matches.outcomes[0], positives, recalls=COCO_RECALLS).precision
         labels = np.flatnonzero(positives).tolist()
         mean = envelopes[labels].sum(0) / max(len(labels), 1)
         return {
@@ -177,25 +177,28 @@ class Scores:
     @cached_property
     def _averages(self) -> dict[Band | None, dict[str, np.ndarray]]:
         """AP, AP50, AP75 and AR by class, for all sizes (None) and for each band."""
-        matcher, averages = self.matcher, {}
-        for band in (None, *matcher.protocol.bands):
-            outcomes, positives = matcher.outcomes(band) if band else self.outcomes, matcher.positives(band)
-            curves = Curves(*map(np.stack, zip(*(matcher.curves(row, positives) for row in outcomes))))
+        matcher, bands = self.matcher, (None, *self.matcher.protocol.bands)
+
+        def average(band: Band | None) -> dict[str, np.ndarray]:
+            matches, positives = matcher.match(band) if band else self.matches, matcher.positives(band)
+            curves = Curves(*map(np.stack, zip(*(matcher.curves(row, positives) for row in matches.outcomes))))
             named = {f"AP{round(100 * iou)}": ap for iou, ap in zip(matcher.protocol.thresholds, curves.ap)}
             shown = {key: named[key] for key in ("AP50", "AP75") if key in named}
-            averages[band] = {"AP": curves.ap.mean(0), **shown, "AR": curves.recall.mean(0)}
-        return averages
+            return {"AP": curves.ap.mean(0), **shown, "AR": curves.recall.mean(0)}
 
-    @cached_property
-    def _by_score(self) -> np.ndarray:
-        return np.argsort(-self.matcher.found.scores, kind="stable")
+        return dict(zip(bands, matcher.map(average, bands)))
 
     def _ranked(self, label: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The falling scores of the detections that count at IoU 0.5, and which of them are hits."""
-        found = self.matcher.found
-        rows = self._by_score if label is None else np.arange(*np.searchsorted(found.labels, [label, label + 1]))
-        rows = rows[self.outcomes[0, rows] != IGNORED]
-        return found.scores[rows], self.outcomes[0, rows] == HIT
+        scores, outcomes = self.matcher.found.scores, self.matches.outcomes[0]
+        rows = (
+            self.matcher.by_score
+            if label is None
+            else slice(*self.matcher.found.labels.searchsorted([label, label + 1]))
+        )
+        scores, outcomes = scores[rows], outcomes[rows]
+        counts = outcomes != IGNORED
+        return scores[counts], outcomes[counts] == HIT
 
 
 def class_mean(values: np.ndarray) -> float | None:

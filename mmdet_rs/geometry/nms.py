@@ -22,6 +22,5 @@ def nms(boxes: np.ndarray, scores: np.ndarray, iou_threshold: float, labels: np.
     places = np.empty(count, np.int64)
     places[tree.rows] = np.arange(count)
     kept = np.empty(count, bool)
-    work = np.empty(count, np.int64), np.empty(kernels.SCRATCH), np.ones(count, bool)
-    kernels.suppress(tree.table, tree.nodes, places[order], float(iou_threshold), *work, kept)
+    kernels.suppress(places[order], float(iou_threshold), *tree.arguments(), np.ones(count, bool), kept)
     return order[kept]

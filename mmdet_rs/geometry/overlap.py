@@ -6,69 +6,69 @@ found through a tree of bounds, so the cost follows the number of overlaps.
 """
 
 from collections.abc import Iterator
-from math import isqrt
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import overlap_kernels as kernels
-from .boxes import box_sides, to_corners
-from .overlap_kernels import AREA, FIRST_GROUP, LAST_GROUP, LEFT, TOP
+from .overlap_kernels import AREA, BOTTOM, LEFT, RIGHT, TOP
 
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]
 _BATCH = 1 << 18
 
 
 def tabulate(boxes: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """The table that the kernels take. Boxes of different ``groups`` never overlap."""
-    boxes = np.asarray(boxes)
-    table = np.zeros((len(boxes), kernels.COLUMNS))
-    if not len(boxes):
-        return table
-    if boxes.shape[1:] not in ((4,), (5,), (4, 2)):
-        raise ValueError(f"boxes must have shape (n, 4), (n, 5) or (n, 4, 2), not {boxes.shape}")
-    if boxes.ndim == 2:
-        with np.errstate(invalid="ignore"):
-            sides = box_sides(boxes)
-            table[:, :8] = to_corners(boxes).reshape(-1, 8)
-        table[(sides[:, 0] < 0) | (sides[:, 1] < 0), :8] = 0
-    else:
-        table[:, :8] = boxes.reshape(-1, 8)
-    if groups is not None:
-        table[:, FIRST_GROUP] = table[:, LAST_GROUP] = groups
-    kernels.describe(table)
+    """The table that the kernels take. Boxes of different ``groups``, which are whole numbers, never overlap."""
+    boxes, count = np.require(boxes, np.float64, "CW"), len(boxes)
+    table = np.empty((count, kernels.COLUMNS))
+    if count:
+        if boxes.shape[1:] not in ((4,), (5,), (4, 2)):
+            raise ValueError(f"boxes must have shape (n, 4), (n, 5) or (n, 4, 2), not {boxes.shape}")
+        numbers = np.zeros(count, np.int64)
+        if groups is not None:
+            numbers[:] = groups
+        kernels.describe(boxes.reshape(count, -1), numbers, table)
     return table
 
 
 class BoxTree:
-    """A table of boxes, sorted into strips so that neighbours share branches.
+    """A table of boxes, sorted along a curve so that neighbours share branches: a packed Hilbert R-tree.
 
     Attributes:
         rows: Where each sorted box stood in the table given.
         table: The sorted table.
-        nodes: The bounds of every branch and leaf.
     """
 
     def __init__(self, table: np.ndarray) -> None:
-        count, groups = len(table), table[:, FIRST_GROUP]
-        by_x = np.lexsort((table[:, LEFT], groups))
-        strips = np.arange(count) // (2 * isqrt(count) + 1)
-        self.rows = by_x[np.lexsort((table[by_x, TOP], groups[by_x], strips))]
-        self.table = table[self.rows]
-        self.nodes = np.empty((2 * count, 6))
-        self.nodes[count:] = self.table[:, LEFT : LAST_GROUP + 1]
-        kernels.join_bounds(self.nodes)
+        count = len(table)
+        keys = np.empty(count, np.int64)
+        with np.errstate(invalid="ignore"):
+            by_x, by_y = (table[:, LEFT] + table[:, RIGHT]).argsort(), (table[:, TOP] + table[:, BOTTOM]).argsort()
+        kernels.curve_keys(table, by_x, by_y, keys)
+        self.rows = keys.argsort()
+        self.table = table.take(self.rows, 0)
+        starts = [0, count]
+        while (size := starts[-1] - starts[-2]) > 1:
+            starts.append(starts[-1] + ((size - 1) >> kernels.FAN_BITS) + 1)
+        nodes, levels, runs = np.empty((starts[-1], 4)), np.array(starts, np.int64), np.empty((count + 1, 2), np.int64)
+        self._tree = self.table, nodes, levels, runs[: kernels.build(self.table, nodes, levels, runs) + 1]
 
-    def overlaps(self, table: np.ndarray) -> Iterator[Pairs]:
-        """Batches of ``(row in table, row in the tree's own table as given, shared area)``, by rising first row."""
-        count = len(self.table)
+    def arguments(self) -> tuple[np.ndarray, ...]:
+        """What a kernel needs to search the tree, with working space of its own, so that threads may share a tree."""
+        return *self._tree, np.empty((2, len(self.table)), np.int64), np.empty(kernels.SCRATCH)
+
+    def overlaps(self, table: np.ndarray, least: float = 0.0) -> Iterator[Pairs]:
+        """Batches of ``(row in table, row in the tree's own table as given, shared area)``, by rising first row.
+
+        Pairs that share no more than the fraction ``least`` of the first box are passed over, mostly without clipping.
+        """
+        count, arguments = len(self.table), self.arguments()
         room = max(count, min(_BATCH, count * len(table)))
-        leaves, scratch = np.empty(count, np.int64), np.empty(kernels.SCRATCH)
         pairs, areas = np.empty((2, room), np.int64), np.empty(room)
         start = 0
         while count and start < len(table):
-            start, found = kernels.find_pairs(table, start, self.table, self.nodes, leaves, scratch, pairs, areas)
-            yield pairs[0, :found].copy(), self.rows[pairs[1, :found]], areas[:found].copy()
+            start, found = kernels.find_pairs(table, start, float(least), *arguments, pairs, areas)
+            yield pairs[0, :found].copy(), self.rows.take(pairs[1, :found]), areas[:found].copy()
 
 
 def join_pairs(batches: list[Pairs]) -> Pairs:

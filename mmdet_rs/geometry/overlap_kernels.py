@@ -4,19 +4,27 @@ Boxes arrive as a *table*, one float64 row a box, with the columns named below. 
 each has one signature, which keeps the first call's compilation short.
 """
 
+import math
+
 import numpy as np
 
 from ..common.jit import jit
 
-# Columns 0 to 7 hold the corners. The group acts as a third axis, so that one tree keeps groups apart.
-LEFT, TOP, FIRST_GROUP, RIGHT, BOTTOM, LAST_GROUP, AREA, SHAPE = range(8, 16)
-COLUMNS = 16
+# Columns 0 to 7 hold the corners.
+LEFT, TOP, RIGHT, BOTTOM, GROUP, AREA, SHAPE = range(8, 15)
+COLUMNS = 15
 UPRIGHT, CONVEX, CONCAVE = 0.0, 1.0, 2.0
 # Two lists of x, y points. Each of four clips can lengthen a list by half.
 SCRATCH = (2, 48)
+# A node of the tree has 2³ children. A search starts at the lowest level where its group spans few nodes.
+FAN_BITS = 3
+_FEW_NODES = 32
 
-_entry = jit(nogil=True, error_model="numpy")
-_helper = jit(cache=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+# Without Numba's runtime (_nrt), taking a row of an array costs no reference counting.
+_entry = jit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+_helper = jit(
+    cache=False, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
+)
 
 
 @_helper
@@ -41,13 +49,39 @@ def _signed_area(table: np.ndarray, row: int) -> float:
     return ((t[4] - t[0]) * (t[7] - t[3]) - (t[5] - t[1]) * (t[6] - t[2])) / 2
 
 
+@_helper
+def _place(box: np.ndarray, t: np.ndarray) -> None:
+    """Write the corners of a box of 4, 5 or 8 numbers. One with a negative side gets none."""
+    if len(box) == 8:
+        for column in range(8):
+            t[column] = box[column]
+    elif len(box) == 4 and box[0] < box[2] and box[1] < box[3]:
+        t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7] = box[0], box[1], box[2], box[1], box[2], box[3], box[0], box[3]
+    elif len(box) == 5 and box[2] > 0 and box[3] > 0:
+        cos, sin = math.cos(box[4]) / 2, math.sin(box[4]) / 2
+        for corner in range(4):
+            along, across = box[2] * (((corner + 1) & 2) - 1), box[3] * ((corner & 2) - 1)
+            t[2 * corner] = along * cos - across * sin + box[0]
+            t[2 * corner + 1] = along * sin + across * cos + box[1]
+    else:
+        for column in range(8):
+            t[column] = 0
+
+
 @_entry
-def describe(table: np.ndarray) -> None:
-    """Fill in bounds, area and shape, and put corners in positive order with any dent first.
+def describe(boxes: np.ndarray, groups: np.ndarray, table: np.ndarray) -> None:
+    """Fill in a table, with corners in positive order and any dent first.
 
     A self-crossing outline is untangled. A box with no area, or not finite, gets bounds that touch nothing.
     """
     for row in range(len(table)):
+        t = table[row]
+        _place(boxes[row], t)
+        t[GROUP] = groups[row]
+        area = (t[4] - t[0]) * (t[5] - t[1])
+        if boxes.shape[1] == 4 and 0 < area < np.inf:
+            t[LEFT], t[TOP], t[RIGHT], t[BOTTOM], t[AREA], t[SHAPE] = t[0], t[1], t[4], t[5], area, UPRIGHT
+            continue
         for corner in range(2):
             turn = _turn(table, row, corner)
             if turn * _turn(table, row, corner + 1) > 0:
@@ -57,7 +91,6 @@ def describe(table: np.ndarray) -> None:
         area = _signed_area(table, row)
         if area < 0:
             _swap(table, row, np.int64(1), np.int64(3))
-        t = table[row]
         t[AREA], t[SHAPE] = abs(area), CONVEX
         t[LEFT], t[TOP], t[RIGHT], t[BOTTOM] = np.inf, np.inf, -np.inf, -np.inf
         if not 0 < t[AREA] < np.inf:
@@ -145,67 +178,128 @@ def aligned_areas(a: np.ndarray, b: np.ndarray, scratch: np.ndarray, areas: np.n
 
 
 @_entry
-def join_bounds(tree: np.ndarray) -> None:
-    """Complete a binary tree whose second half holds the leaves: node ``k`` bounds nodes ``2k`` and ``2k + 1``."""
-    for node in range(len(tree) // 2 - 1, 0, -1):
-        for axis in range(3):
-            tree[node, axis] = min(tree[2 * node, axis], tree[2 * node + 1, axis])
-            tree[node, axis + 3] = max(tree[2 * node, axis + 3], tree[2 * node + 1, axis + 3])
+def curve_keys(table: np.ndarray, by_x: np.ndarray, by_y: np.ndarray, keys: np.ndarray) -> None:
+    """Keys that sort boxes by group and then along a Hilbert curve, given the orders of their centres in x and y.
+
+    The curve runs over ranks rather than coordinates, so that one stray box cannot crowd the rest into a cell.
+    """
+    count, bits = len(table), 1
+    while 4**bits < 4 * count:
+        bits += 1
+    scale = (1 << bits) / count
+    for rank in range(count):
+        keys[by_x[rank]] = int(rank * scale)
+    for rank in range(count):
+        row = by_y[rank]
+        x, y, key = keys[row], int(rank * scale), int(table[row, GROUP])
+        for bit in range(bits - 1, -1, -1):
+            right, down = (x >> bit) & 1, (y >> bit) & 1
+            key = 4 * key + ((3 * right) ^ down)
+            # In the two upper quadrants the curve is transposed, and in one of them also reversed.
+            reverse, transpose = -(right & ~down), (x ^ y) & (down - 1)
+            x, y = x ^ transpose ^ reverse, y ^ transpose ^ reverse
+        keys[row] = key
+
+
+@_entry
+def build(table: np.ndarray, nodes: np.ndarray, levels: np.ndarray, runs: np.ndarray) -> int:
+    """Build the tree over a sorted table, and return the number of groups.
+
+    ``nodes`` gets bounds: from ``levels[0]`` the boxes' own, and from ``levels[k + 1]`` those of each eight in a row of
+    level ``k``. ``runs`` gets each group and its first row, and then the number of rows.
+    """
+    count = 0
+    for row in range(len(table)):
+        for side in range(4):
+            nodes[row, side] = table[row, LEFT + side]
+        if row == 0 or table[row, GROUP] != table[row - 1, GROUP]:
+            runs[count, 0], runs[count, 1] = table[row, GROUP], row
+            count += 1
+    runs[count, 1] = len(table)
+    for level in range(len(levels) - 2):
+        for child in range(levels[level], levels[level + 1]):
+            place = child - levels[level]
+            node, first = levels[level + 1] + (place >> FAN_BITS), place % (1 << FAN_BITS) == 0
+            known = child if first else node
+            for side in range(2):
+                nodes[node, side] = min(nodes[known, side], nodes[child, side])
+                nodes[node, side + 2] = max(nodes[known, side + 2], nodes[child, side + 2])
+    return count
 
 
 @_helper
-def _touching(tree: np.ndarray, table: np.ndarray, row: int, leaves: np.ndarray) -> int:
-    """List in ``leaves`` the tree's leaves whose bounds overlap those of one box, and return their number."""
-    left, top, right, bottom = table[row, LEFT], table[row, TOP], table[row, RIGHT], table[row, BOTTOM]
-    group, first_leaf = table[row, FIRST_GROUP], len(tree) // 2
-    node, count = 1, 0
-    while True:
-        across = (tree[node, 0] < right) & (tree[node, 3] > left) & (tree[node, 1] < bottom) & (tree[node, 4] > top)
-        if across & (tree[node, 2] <= group) & (tree[node, 5] >= group):
-            if node < first_leaf:
-                node *= 2
-                continue
-            leaves[count] = node - first_leaf
-            count += 1
-        while node & 1:
-            node >>= 1
-        if node == 0:
-            return count
-        node += 1
+def _scan(nodes: np.ndarray, base: int, first: int, end: int, box: np.ndarray, hits: np.ndarray, count: int) -> int:
+    """Add to ``hits`` those of some nodes that touch a box. It has no branch, since none could be predicted."""
+    left, top, right, bottom = box[LEFT], box[TOP], box[RIGHT], box[BOTTOM]
+    for place in range(first, end):
+        node = nodes[np.uint64(base + place)]
+        hits[np.uint64(count)] = place
+        count += (node[0] < right) & (node[2] > left) & (node[1] < bottom) & (node[3] > top)
+    return count
+
+
+@_helper
+def _touching(box: np.ndarray, nodes: np.ndarray, levels: np.ndarray, runs: np.ndarray, hits: np.ndarray) -> int:
+    """List in ``hits[0]`` the rows of a box's group whose bounds overlap its own, and return their number."""
+    run, span = 0, len(runs) - 1
+    while span > 1:
+        run += (span >> 1) * (runs[np.uint64(run + (span >> 1)), 0] <= box[GROUP])
+        span -= span >> 1
+    if runs[run, 0] != box[GROUP]:
+        return 0
+    first, last, level = runs[run, 1], runs[run + 1, 1] - 1, 0
+    while (last - first) >> (FAN_BITS * level) >= _FEW_NODES:
+        level += 1
+    shift = FAN_BITS * level
+    count = _scan(nodes, levels[level], first >> shift, (last >> shift) + 1, box, hits[level & 1], np.int64(0))
+    while level:
+        level, shift, parents, count = level - 1, shift - FAN_BITS, count, np.int64(0)
+        for index in range(parents):
+            parent = hits[~level & 1, index]
+            start, end = max(parent << FAN_BITS, first >> shift), min((parent + 1) << FAN_BITS, (last >> shift) + 1)
+            count = _scan(nodes, levels[level], start, end, box, hits[level & 1], count)
+    return count
 
 
 @_entry
 def find_pairs(
     a: np.ndarray,
     start: int,
+    least: float,
     b: np.ndarray,
-    tree: np.ndarray,
-    leaves: np.ndarray,
+    nodes: np.ndarray,
+    levels: np.ndarray,
+    runs: np.ndarray,
+    hits: np.ndarray,
     scratch: np.ndarray,
     pairs: np.ndarray,
     areas: np.ndarray,
 ) -> tuple[int, int]:
-    """Write overlapping rows, from row ``start`` of ``a`` on, until full. Returns the next row and the count."""
+    """Write the pairs that share over ``least`` of the first box, from row ``start`` of ``a`` on, until full.
+
+    Returns the next row and the count.
+    """
     count = 0
     for i in range(start, len(a)):
-        touching = _touching(tree, a, i, leaves)
+        touching, floor = _touching(a[i], nodes, levels, runs, hits), least * a[i, AREA]
         if count + touching > len(areas):
             return i, count
-        for leaf in range(touching):
-            area = _intersection(a, i, b, leaves[leaf], np.float64(0), scratch)
-            if area > 0:
-                pairs[0, count], pairs[1, count], areas[count] = i, leaves[leaf], area
-                count += 1
+        for hit in range(touching):
+            area = _intersection(a, i, b, hits[0, hit], floor, scratch)
+            pairs[0, count], pairs[1, count], areas[count] = i, hits[0, hit], area
+            count += area > floor
     return len(a), count
 
 
 @_entry
 def suppress(
-    table: np.ndarray,
-    tree: np.ndarray,
     order: np.ndarray,
     threshold: float,
-    leaves: np.ndarray,
+    table: np.ndarray,
+    nodes: np.ndarray,
+    levels: np.ndarray,
+    runs: np.ndarray,
+    hits: np.ndarray,
     scratch: np.ndarray,
     pending: np.ndarray,
     kept: np.ndarray,
@@ -217,8 +311,8 @@ def suppress(
         if not pending[i]:
             continue
         pending[i] = False
-        for leaf in range(_touching(tree, table, i, leaves)):
-            j = leaves[leaf]
+        for hit in range(_touching(table[i], nodes, levels, runs, hits)):
+            j = hits[0, hit]
             if pending[j]:
                 both = table[i, AREA] + table[j, AREA]
                 area = _intersection(table, i, table, j, both * threshold / (1 + threshold) * (1 - 1e-9), scratch)
