@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..common.console import say
-from .options import Aoi, ClassColumn, Format
-
-_MODEL = "With weights"
+from .lists import numbers
+from .options import Aoi, Bands, ClassColumn, Format
+from .predict import Config, Device, Flip, Fp32, Overlap, Resample, Resize, Scales, Size, parse_scales
 
 
 def command(
@@ -36,14 +36,21 @@ def command(
     format: Format = None,
     class_column: ClassColumn = None,
     aoi: Aoi = None,
-    config: Annotated[Path | None, Option(help="The config of another mmdet detector.", rich_help_panel=_MODEL)] = None,
-    device: Annotated[str | None, Option(help="Such as cpu or cuda:1.", rich_help_panel=_MODEL)] = None,
+    bands: Bands = None,
+    size: Size = None,
+    overlap: Overlap = None,
+    resize: Resize = None,
+    resample: Resample = True,
+    scales: Scales = "1",
+    flip: Flip = False,
+    fp32: Fp32 = False,
+    config: Config = None,
+    device: Device = None,
 ) -> None:
     """Score a model, or a file or folder of detections, against labels."""
     from ..apis.evaluate import evaluate
     from ..visualization.summary import print_scores
 
-    reading = {"format": format, "class_column": class_column, "aoi": aoi}
     scores = evaluate(
         source,
         data,
@@ -53,9 +60,20 @@ def command(
         subset=subset,
         oriented=oriented,
         all_points=all_points,
+        format=format,
+        class_column=class_column,
+        aoi=aoi,
         config=config,
         device=device,
-        **reading,
+        fp32=fp32,
+        # None stands for "not given", which ready detections insist on.
+        bands=numbers("--bands", bands, int, "4,3,2"),
+        size=size,
+        overlap=overlap,
+        resize=resize,
+        resample=None if resample else False,
+        scales=None if scales == "1" else parse_scales(scales),
+        flip=flip or None,
     )
     if as_json:
         print(json.dumps(scores.to_dict() if scores else {"protocol": protocol, "AP": None, "AP50": None}, indent=1))

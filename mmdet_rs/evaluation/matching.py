@@ -225,7 +225,7 @@ def rank_in_group(groups: np.ndarray) -> np.ndarray:
 
 
 def _stable_order(numbers: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-    """Rows by their whole numbers, and then by themselves. NumPy's plain sort is many times as fast as its stable one."""
+    """Rows by their whole numbers, and then by themselves. NumPy's plain sort is far faster than its stable one."""
     bits = len(numbers).bit_length()
     keys = numbers << bits | (np.arange(len(numbers)) if rows is None else rows)
     keys.sort()

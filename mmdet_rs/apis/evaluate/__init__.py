@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ from ...common.errors import UserError
 from ...common.files import write_text
 from ...evaluation import Scores, find_protocol
 from ...formats import Collection, summarise_problems
-from .selection import Selection, read_data
+from .selection import Selection
 from .sources import detect, read_results, training_history, weights_of
 
 if TYPE_CHECKING:
@@ -67,17 +66,19 @@ def evaluate(
     rules, folder = find_protocol(protocol, all_points), None if out is None else Path(out)
     if folder and folder.exists() and not folder.is_dir():
         raise UserError(f"{folder}: is a file; give --out a folder")
-    # The official evaluators count duplicate and empty labels, so their protocols must too.
-    read = partial(read_data, data, format=format, class_column=class_column, aoi=aoi, clean=rules.name == "tiny")
     split = "all" if split is None and isinstance(data, Collection) else split
 
     def choose(kind: bool | None) -> Selection:
-        return Selection.of(read(kind), split, subset)
+        if isinstance(data, Collection):
+            return Selection.of(data, split, subset)
+        # The official evaluators count duplicate and empty labels, so their protocols must too.
+        reading = {"format": format, "class_column": class_column, "aoi": aoi, "clean": rules.name == "tiny"}
+        return Selection.of(formats.read_labels_or_images(data, oriented=kind, **reading), split, subset)
 
     weights = weights_of(source)
+    options = {name: value for name, value in options.items() if value is not None}
     if weights is None:
-        given = {"config": config, "device": device, "fp32": fp32 or None, **options}
-        if unused := [name for name, value in given.items() if value is not None]:
+        if unused := [*options, *(["config"] if config else [])]:
             raise UserError(f"{source}: holds detections, and --{unused[0]} is for weights; leave it out")
         chosen, found = read_results(Path(str(source)), choose, oriented)
         _announce(chosen, folder)

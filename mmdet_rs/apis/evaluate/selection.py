@@ -4,36 +4,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...common.errors import UserError
-from ...formats import SPLITS, Collection, Objects, Scene, read_labels
-from ...formats.detections import _SceneFinder
+from ...formats import SPLITS, Collection, Objects, Scene
+from ...formats.detections import SceneFinder
 from ...formats.entries import Entry
-from ...formats.reading import NoLabels
 from ...formats.text import read_text
 from ...raster import find_images
 from ...tiling.split import select_split
-
-
-def read_data(data: str | Path | Collection, oriented: bool | None, **reading: Any) -> Collection:
-    """Labels; or, from a folder of images alone, scenes without any."""
-    if isinstance(data, Collection):
-        return data
-    try:
-        return read_labels(data, oriented=oriented, **reading)
-    except NoLabels as no_labels:
-        try:
-            images = find_images([data]) if Path(data).is_dir() else {}
-        except UserError:
-            images = {}
-        if not images:
-            raise no_labels from None
-        return Collection(
-            (), [Scene(name, Objects.of(), path, labelled=False) for name, path in images.items()], str(data)
-        )
 
 
 @dataclass(frozen=True)
@@ -102,7 +82,7 @@ def _pick(labels: Collection, subset: str | Path | Sequence[str]) -> list[Scene]
         file, names = str(subset), read_text(str(subset)).split("\n")
     else:
         raise UserError(f"{subset}: no such file or folder; give --subset a list of image names, one a line")
-    finder, nothing = _SceneFinder(labels.scenes), Objects.of()
+    finder, nothing = SceneFinder(labels.scenes), Objects.of()
     chosen = {
         finder.find(Entry(file, name, nothing, np.array([line])))
         for line, name in enumerate(map(str.strip, names), 1)

@@ -48,7 +48,7 @@ def detect(detector: Detector, chosen: Selection, options: dict[str, Any]) -> tu
     scenes = {scene.name: scene for scene in labels.scenes if scene.labelled or not chosen.labelled}
     images = {name: scene.path for name, scene in scenes.items() if scene.path}
     regions = {name: scene.region for name, scene in scenes.items()}
-    settings = {"score": LEAST_SCORE, **{name: value for name, value in options.items() if value is not None}}
+    settings = {"score": LEAST_SCORE, **options}
     if settings["score"] > LEAST_SCORE:
         notes.append(f"Detections that score under {settings['score']:g} were dropped, which lowers AP.")
     with progress_bar() as bar:
