@@ -1,0 +1,8 @@
+_base_ = ["./_base_/dota.py"]
+
+import mmengine
+
+import mmdet_rs
+
+model = mmengine.Config.fromfile(mmdet_rs.config_path("dcn_yolo/dcn-yolo-n.py")).model
+model.bbox_head.update(num_classes=15, oriented=True)

@@ -1,0 +1,3 @@
+_base_ = ["./_base_/retinanet.py"]
+
+model = dict(backbone=dict(plugins=[dict(cfg=dict(type="SimAM"), position="after_conv2")]))
