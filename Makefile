@@ -1,4 +1,4 @@
-# Both targets build .venv on the Default stack. PYTHON=python3.12 chooses its interpreter.
+# Every target builds .venv on the Default stack. PYTHON=python3.12 chooses its interpreter.
 BIN := .venv/bin
 
 .PHONY: demo test lint
@@ -7,7 +7,7 @@ demo: .venv/.openmmlab
 	$(BIN)/mmdet-rs demo
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto
 
 lint: .venv/.dev
 	$(BIN)/ruff check
