@@ -24,4 +24,4 @@ def command(
     from ..apis.convert import convert
 
     labels = convert(data, out, to, oriented=oriented, format=format, class_column=class_column, aoi=aoi)
-    say(f"Wrote {labels.describe()} to {out}")
+    say(f"Converted {labels.describe()} to {out}")

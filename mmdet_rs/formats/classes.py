@@ -71,12 +71,13 @@ class ClassTable:
     def number(self, names: Sequence[str], file: str) -> list[int]:
         """The provisional number of each name."""
         numbers = self.numbers
-        found = [numbers[name] if name in numbers else numbers.setdefault(name, len(numbers)) for name in names]
+        for name in dict.fromkeys(names):
+            numbers.setdefault(name, len(numbers))
         if "" in numbers:
             raise UserError(f"{file}: an object's class has no name; give it one")
         if len(numbers) > MAX_CLASSES:
             raise UserError(f"{file}: past the limit of {MAX_CLASSES:,} classes; check which column holds the class")
-        return found
+        return list(map(numbers.__getitem__, names))
 
     def settle(self, counts: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
         """The final classes, and the label for each provisional number, given how many objects each has.
@@ -96,7 +97,7 @@ class ClassTable:
 
 
 def find_class_column(where: str, columns: Sequence[str], chosen: str | None, also: Sequence[str] = ()) -> str | None:
-    """The column that holds the class: the chosen one, or the one that its name makes obvious; None if there is none."""
+    """The column that holds the class: the chosen one, or one that its name makes obvious; else None."""
     if chosen is not None:
         found = [c for c in columns if c == chosen] or [c for c in columns if class_key(c) == class_key(chosen)]
         if not found:

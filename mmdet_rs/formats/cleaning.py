@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..geometry.boxes import quad_area
+from ..geometry.boxes import is_horizontal, quad_area
 from .records import Objects
 
 MIN_AREA = 1e-6
@@ -39,7 +39,11 @@ def find_faults(objects: Objects, owners: np.ndarray, sizes: np.ndarray) -> Iter
     repeated = _repeats(objects, owners, low + high) & ~flat & ~outside
     yield "duplicate", np.flatnonzero(repeated)
     over = ((low < -EDGE_TOLERANCE) | (high > size + EDGE_TOLERANCE)).any(1)
-    yield "over the edge", np.flatnonzero(over & ~(flat | outside | repeated))
+    rows = np.flatnonzero(over & ~(flat | outside | repeated))
+    # A turned box cannot be cut to its image, so it is expected to reach past it if its object does.
+    centres = (low[rows] + high[rows]) / 2
+    centred = ((centres >= 0) & (centres <= size[rows])).all(1)
+    yield "over the edge", rows[is_horizontal(corners[rows]) | ~(centred | objects.difficult[rows])]
 
 
 def uncross(corners: np.ndarray) -> np.ndarray:

@@ -2,9 +2,11 @@
 
 import json
 import re
-from array import array
-from collections.abc import Iterator
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,13 @@ from .entries import Context, Entry, split_in_name, stated_size
 from .layouts import image_stem
 from .records import Collection, Objects, Scene
 from .rows import Rows
-from .shapes import checked, outline_box, turned_box
-from .text import MAX_COORDINATE, check_count, expecting, read_json, read_text, to_flag, to_name
+from .shapes import outline_box, turned_box
+from .text import MAX_COORDINATE, expecting, read_json, read_text, to_flag, to_name
 
 SUFFIXES = (".json",)
 _KEYS = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
+_ROW = struct.Struct("13d")  # eight coordinates, area or score, crowd, difficult, image, category
+_NOTHING: dict = {}
 _ROUNDING = 0.01  # how far an outline's extent may be from its bbox, for the two to be one box
 
 
@@ -31,94 +35,95 @@ def recognises(file: str, head: str) -> bool:
 
 
 class _Annotations:
-    """A JSON hook that packs each annotation into arrays as it is parsed; a million dicts would take gigabytes."""
+    """A JSON hook that packs each annotation as it is parsed; a million dicts would take gigabytes.
+
+    Attributes:
+        images, categories: The number given to each id; among results, to each pair of an id and a name.
+    """
 
     def __init__(self, file: str, oriented: bool | None, scored: bool) -> None:
         self.file, self.oriented, self.scored = file, oriented, scored
-        self.images: list[Any] = []
-        self.categories: list[Any] = []
-        self.numbers = array("d")  # eight coordinates, area or score, crowd, difficult
-        self._seen: dict[Any, Any] = {}
+        self.images: dict[Any, int] = {}
+        self.categories: dict[Any, int] = {}
+        self._packed = bytearray()
 
     def __call__(self, item: dict) -> Any:
         if "image_id" not in item or not ("category_id" in item or "bbox" in item):
             return item
         try:
-            self._pack(item)
+            get, image, category = item.get, item["image_id"], item["category_id"]
+            if self.scored:
+                image, category = (image, get("file_name")), (category, get("category_name"))
+            value = item["score"] if self.scored else get("area")
+            crowd, difficult, more = get("iscrowd"), get("difficult") or get("ignore"), get("attributes")
+            more = more if isinstance(more, dict) else _NOTHING
+            self._packed += _ROW.pack(
+                *self._corners(item, more),
+                np.nan if value is None else float(value),
+                to_flag(crowd) if crowd else 0,
+                to_flag(difficult or more.get("difficult")) if difficult or more else 0,
+                self.images.setdefault(image, len(self.images)),
+                self.categories.setdefault(category, len(self.categories)),
+            )
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-            with expecting("a COCO box", lambda: self.where(len(self.images))):
+            with expecting("a COCO box", lambda: self.where(len(self._packed) // _ROW.size)):
                 raise
         return None
 
-    def _pack(self, item: dict) -> None:
-        more = item.get("attributes")
-        more = more if isinstance(more, dict) else {}
-        crowd, difficult = item.get("iscrowd"), item.get("difficult") or item.get("ignore") or more.get("difficult")
-        value = item["score"] if self.scored else item.get("area")
-        if self.scored:
-            image, category = (
-                (item["image_id"], item.get("file_name")),
-                (item["category_id"], item.get("category_name")),
-            )
-            checked([float(value)])
-        else:
-            image, category = item["image_id"], item["category_id"]
-        self.numbers.extend(self._corners(item, more))
-        self.numbers.extend(
-            (
-                np.nan if value is None else float(value),
-                bool(crowd) and to_flag(crowd),
-                bool(difficult) and to_flag(difficult),
-            )
-        )
-        category, image = self._seen.setdefault(category, category), self._seen.setdefault(image, image)
-        self.categories.append(category)
-        self.images.append(image)
-
-    def _corners(self, item: dict, more: dict) -> list[float]:
+    def _corners(self, item: dict, more: dict) -> Sequence[float]:
         """The bbox, unless the outline is the same box turned, or oriented boxes are wanted, or there is no bbox."""
-        box, outline = item.get("bbox"), item.get("segmentation")
-        points: list[float] = []
+        outline, points = item.get("segmentation"), ()
         if outline and isinstance(outline, list):
             points = [value for part in outline for value in part] if isinstance(outline[0], list) else outline
-        if points and (self.oriented or not box):
-            return outline_box(points, self.oriented)
+            if points and (self.oriented or not item.get("bbox")):
+                return outline_box(points, self.oriented)
         if len(item["bbox"]) != 4:
             raise ValueError("bbox must be x, y, width, height; give a turned box's corners as its segmentation")
-        x, y, width, height = map(float, item["bbox"])
-        if not abs(x) + abs(y) + abs(width) + abs(height) <= MAX_COORDINATE:
-            raise ValueError("a coordinate is not a usable number")
-        if len(points) in (8, 10) and self.oriented is None and points[8:] in ([], points[:2]):
+        x1, y1, width, height = map(float, item["bbox"])
+        x2, y2 = x1 + width, y1 + height
+        if points and self.oriented is None and len(points) in (8, 10) and points[8:] in ([], points[:2]):
             xs, ys = points[:8:2], points[1:8:2]
-            gap = abs(min(xs) - x) + abs(min(ys) - y) + abs(max(xs) - x - width) + abs(max(ys) - y - height)
+            gap = abs(min(xs) - x1) + abs(min(ys) - y1) + abs(max(xs) - x2) + abs(max(ys) - y2)
             if gap <= _ROUNDING and len({*xs}) + len({*ys}) > 4:
-                return checked(points[:8]).tolist()
-        return turned_box(x, y, x + width, y + height, float(more.get("rotation") or 0))
+                return points[:8]
+        if more and more.get("rotation"):
+            return turned_box(x1, y1, x2, y2, float(more["rotation"]))
+        return x1, y1, x2, y1, x2, y2, x1, y2
 
     def where(self, row: int) -> str:
-        return f"{self.file}:{self.lines()[row]}: annotation {row + 1}"
+        return f"{self.file}:{_line_of(self.file, row + 1)}: annotation {row + 1}"
 
-    def lines(self) -> list[int]:
-        """The line of each annotation's ``image_id``. This reads the file again, so it is only for messages."""
-        text, line, start, lines = read_text(self.file), 1, 0, []
-        for found in re.finditer(r'"image_id"\s*:', text):
-            line, start = line + text.count("\n", start, found.start()), found.start()
-            lines.append(line)
-        return lines + [line] * (len(self.images) + 1 - len(lines))
+    def add_to(self, rows: Rows, image_of: Callable[[Any], Any], class_of: Callable[[Any], Any]) -> None:
+        """Hand over the annotations. Each function gives the name for an id, or nothing if it is unknown."""
+        table, self._packed = np.frombuffer(self._packed).reshape(-1, 13), bytearray()
+        usable = np.logical_and.reduce([np.abs(column) <= MAX_COORDINATE for column in table.T[: 8 + self.scored]])
+        if not usable.all():
+            raise UserError(f"{self.where(usable.argmin())}: a coordinate or score is not a usable number; mend it")
+        rows.add(
+            self._names(table[:, 11], self.images, image_of, "image_id"),
+            self._names(table[:, 12], self.categories, class_of, "category_id"),
+            table[:, :8],
+            np.arange(1, len(table) + 1),
+            crowd=table[:, 9],
+            difficult=table[:, 10],
+            **{"scores" if self.scored else "areas": table[:, 8]},
+        )
 
-    def table(self) -> np.ndarray:
-        check_count(self.file, len(self.images))
-        return np.frombuffer(self.numbers).reshape(-1, 11)
+    def _names(self, numbers: np.ndarray, keys: dict[Any, int], name_of: Callable[[Any], Any], what: str) -> list[str]:
+        names = []
+        for key, number in keys.items():
+            if not (name := name_of(key)):
+                where = self.where(int((numbers == number).argmax()))
+                raise UserError(f"{where}: unknown {what} {key[0] if self.scored else key!r}; use those of the labels")
+            names.append(str(name))
+        return np.array(names, object)[numbers.astype(np.int64)].tolist()
 
-    def look_up(self, keys: list[Any], table: dict[Any, str], what: str) -> list[str]:
-        try:
-            return [table[key] for key in keys]
-        except KeyError as error:
-            key = error.args[0]
-            shown = key if not isinstance(key, tuple) else key[0] if key[1] is None else key[1]
-            raise UserError(
-                f"{self.where(keys.index(key))}: unknown {what} {shown!r}; use those of the labels"
-            ) from None
+
+def _line_of(file: str, annotation: int) -> int:
+    """The line of an annotation's ``image_id``. This reads the file again, so it is only for errors."""
+    text = read_text(file)
+    found = next(islice(re.finditer(r'"image_id"\s*:', text), annotation - 1, None), None)
+    return text.count("\n", 0, found.start() if found else 0) + 1
 
 
 def read(files: list[str], context: Context) -> Iterator[Entry]:
@@ -137,7 +142,7 @@ def _read_file(file: str, context: Context) -> Iterator[Entry]:
         if len(images) < len(data["images"]):
             raise UserError(f"{file}: two images share an id; number them apart")
         names = {key: to_name(image["file_name"]) for key, image in images.items()}
-        used = set(map(str, set(packed.categories)))
+        used = set(map(str, packed.categories))
         listed = data.get("categories") or ()
         # Roboflow lists the project itself as a first category, which the others name as their parent.
         parents = {c.get("supercategory") for c in listed if str(c["id"]) != "0"}
@@ -145,22 +150,10 @@ def _read_file(file: str, context: Context) -> Iterator[Entry]:
         classes = {str(category["id"]): to_name(category["name"]) for category in listed}
         numbered = {name: int(key) for key, name in reversed(classes.items()) if re.fullmatch(r"-?\d+", key)}
     context.classes.declare(classes.values(), numbered)
-    rows, table = Rows(file, context.classes), packed.table()
+    rows, split = Rows(file, context.classes, "annotation"), split_in_name(file)
     rows.number(list(images))
-    rows.add(
-        packed.look_up(packed.images, {k: str(k) for k in set(packed.images) if str(k) in images}, "image_id"),
-        packed.look_up(
-            packed.categories, {k: classes[str(k)] for k in set(packed.categories) if str(k) in classes}, "category_id"
-        ),
-        table[:, :8],
-        np.arange(1, len(table) + 1),
-        areas=table[:, 8],
-        crowd=table[:, 9],
-        difficult=table[:, 10],
-    )
-    del table, packed
-    split = split_in_name(file)
-    for entry in rows.entries("annotation"):
+    packed.add_to(rows, lambda key: str(key) in images and str(key), lambda key: classes.get(str(key)))
+    for entry in rows.entries():
         image = images[entry.image]
         size = stated_size(image.get("width"), image.get("height"))
         number = image["id"] if isinstance(image["id"], (int, str)) else None
@@ -182,12 +175,12 @@ def category_ids(collection: Collection) -> list[int]:
     return ids if len(set(ids)) == len(collection.classes) else list(range(1, len(collection.classes) + 1))
 
 
-def read_results(file: str, labels: Collection, classes: ClassTable) -> Iterator[Entry]:
+def read_results(file: str, labels: Collection, classes: ClassTable) -> Rows:
     """Results go by ``file_name`` and ``category_name`` where they have them, as ours do, and by id otherwise."""
     packed = _Annotations(file, None, scored=True)
     data = read_json(file, packed)
     items = data.get("annotations") if isinstance(data, dict) else data
-    if not isinstance(items, list) or any(item is not None for item in items):
+    if not isinstance(items, list) or items.count(None) < len(items):
         raise UserError(f"{file}: not COCO results; expected a list of image_id, category_id, bbox and score")
     ids = [scene.id for scene in labels.scenes]
     if len(set(ids) - {None}) < len(ids) - ids.count(None) and any(name is None for _, name in packed.images):
@@ -195,22 +188,17 @@ def read_results(file: str, labels: Collection, classes: ClassTable) -> Iterator
     by_id = {str(i): scene.name for i, scene in zip(image_ids(labels.scenes), labels.scenes)}
     by_number = dict(zip(map(str, category_ids(labels)), labels.classes))
     by_number |= {class_key(name): name for name in labels.classes if not name.isdigit()}
-    # An id that is a string, and not one of the labels' ids, is the image's name.
-    images = {(i, n): n or by_id.get(str(i)) or (isinstance(i, str) and i) for i, n in set(packed.images)}
-    names = {
-        (i, n): n or by_number.get(class_key(str(i)) if isinstance(i, str) else str(i))
-        for i, n in set(packed.categories)
-    }
-    rows, table = Rows(file, classes), packed.table()
-    rows.add(
-        packed.look_up(packed.images, {key: to_name(str(name)) for key, name in images.items() if name}, "image_id"),
-        packed.look_up(packed.categories, {key: to_name(str(n)) for key, n in names.items() if n}, "category_id"),
-        table[:, :8],
-        np.arange(len(table)),
-        scores=table[:, 8],
-    )
-    for entry in rows.entries():
-        yield replace(entry, places=lambda rows=entry.places: np.array(packed.lines())[rows])  # type: ignore[misc]
+
+    def image_of(key: tuple[Any, Any]) -> Any:
+        """An id that is a string, and not one of the labels' ids, is the image's name."""
+        return key[1] or by_id.get(str(key[0])) or (isinstance(key[0], str) and key[0])
+
+    def class_of(key: tuple[Any, Any]) -> Any:
+        return key[1] or by_number.get(class_key(key[0]) if isinstance(key[0], str) else str(key[0]))
+
+    rows = Rows(file, classes, "annotation", partial(_line_of, file))
+    packed.add_to(rows, image_of, class_of)
+    return rows
 
 
 def write(collection: Collection, path: Path, scored: bool) -> None:

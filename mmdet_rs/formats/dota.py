@@ -4,11 +4,23 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from ..common.errors import UserError
 from .entries import Context, Entry, stem_of
 from .layouts import image_stem
 from .records import Collection
-from .text import NUMBER, first_row, format_rows, to_numbers, write_lines
+from .text import (
+    DOTA_HEADER,
+    NUMBER,
+    first_row,
+    format_rows,
+    plain_table,
+    read_text,
+    split_lines,
+    to_numbers,
+    write_lines,
+)
 
 SUFFIXES = (".txt",)
 CLASSES = (
@@ -17,6 +29,7 @@ CLASSES = (
     *("swimming-pool", "helicopter", "container-crane", "airport", "helipad"),
 )
 _LAYOUT = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
+_COLUMNS = np.dtype([("corners", float, 8), ("name", object), ("flag", object)])
 _FLAGS = {"0": False, "1": True, "2": True, "0.0": False, "1.0": True, "2.0": True, "false": False, "true": True}
 
 
@@ -35,19 +48,28 @@ def read(files: list[str], context: Context) -> Iterator[Entry]:
 
 
 def _read_file(file: str, context: Context) -> Entry:
-    rows, lines = context.rows(file, 9)
+    text = read_text(file)
+    plain = split_lines(file, text)
+    start = next((i for i, line in enumerate(plain) if not DOTA_HEADER.match(line)), 0)
+    table = plain_table(plain[start:], _COLUMNS) if "#" not in text else None
+    if table is not None and _FLAGS.keys() >= set(flags := table["flag"].tolist()):
+        objects = context.objects(
+            file, table["corners"].copy(), table["name"].tolist(), difficult=[*map(_FLAGS.get, flags)]
+        )
+        return Entry(file, stem_of(file), objects, range(start + 1, len(plain) + 1))
+    return _read_carefully(file, text, context)
+
+
+def _read_carefully(file: str, text: str, context: Context) -> Entry:
+    rows, lines = context.rows(file, text, 9)
     corners = to_numbers([row[:8] for row in rows], 8, lambda i: f"{file}:{lines[i]}", _LAYOUT)
-    difficult = [_FLAGS.get(row[9]) if len(row) == 10 else None for row in rows]
-    names = [row[8] if flag is not None else "" for row, flag in zip(rows, difficult)]
-    if None in difficult:
-        for i, row in enumerate(rows):
-            if difficult[i] is None:
-                names[i], difficult[i] = _class_and_flag(row[8:], f"{file}:{lines[i]}")
-    return Entry(file, stem_of(file), context.objects(file, corners, names, difficult=difficult), lines)
+    ends = [_class_and_flag(row[8:], f"{file}:{line}") for row, line in zip(rows, lines.tolist())]
+    objects = context.objects(file, corners, [name for name, _ in ends], difficult=[flag for _, flag in ends])
+    return Entry(file, stem_of(file), objects, lines)
 
 
 def _class_and_flag(words: list[str], where: str) -> tuple[str, bool]:
-    """The end of a line that has no flag, or a class of several words."""
+    """The end of a line: a class of one word or several, and perhaps a flag."""
     flagged = len(words) > 1 and words[-1].lower() in _FLAGS
     name = words[:-1] if flagged else words
     if not name or (len(name) > 1 and (NUMBER.fullmatch(name[0]) or NUMBER.fullmatch(name[-1]))):

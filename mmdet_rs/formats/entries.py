@@ -11,7 +11,7 @@ from .classes import ClassTable
 from .folder import Folder
 from .layouts import split_of
 from .records import Objects, Problem
-from .text import read_rows, read_text, to_name
+from .text import read_text, split_rows, to_name
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt", "predefined_classes.txt")
 
@@ -77,15 +77,17 @@ class Context:
     def report(self, kind: str, file: str, message: str, line: int | None = None, count: int = 1) -> None:
         self.problems.append(Problem(kind, file, line, message, count))
 
-    def rows(self, file: str, least: int) -> tuple[list[list[str]], np.ndarray]:
-        return read_rows(file, least, lambda line: self.report("title line", file, "not a label; passed over", line))
+    def rows(self, file: str, text: str, least: int) -> tuple[list[list[str]], np.ndarray]:
+        return split_rows(
+            file, text, least, lambda line: self.report("title line", file, "not a label; passed over", line)
+        )
 
     def objects(self, file: str, corners: Any, names: Sequence[str], **columns: Any) -> Objects:
         return Objects.of(corners, self.classes.number(names, file), **columns)
 
     def class_lists(self) -> dict[str, list[str]]:
         """The classes in each folder's ``classes.txt`` or the like, by folder."""
-        files = [f for f in self.folder.beside if os.path.basename(f).lower() in CLASS_LISTS]
+        files = [f for f in self.folder.beside if f.rpartition(os.sep)[2].lower() in CLASS_LISTS]
         files = [file for file in files if not self.folder.named(stem_of(file))]
         files.sort(key=lambda file: -CLASS_LISTS.index(os.path.basename(file).lower()))
         lists = {os.path.dirname(f): [to_name(n) for n in read_text(f).split("\n") if n.strip()] for f in files}
@@ -93,7 +95,7 @@ class Context:
 
 
 def stem_of(file: str) -> str:
-    return os.path.basename(file).rpartition(".")[0]
+    return file.rpartition(os.sep)[2].rpartition(".")[0]
 
 
 def split_in_name(file: str) -> str | None:

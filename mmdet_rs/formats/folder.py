@@ -1,21 +1,34 @@
 """The files of a data set, and which image a label means."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
+from typing import TypeVar
 
 from ..common.errors import UserError
 from ..raster.find import IMAGE_SUFFIXES, suffix_of, walk
 from .layouts import IMAGE_FOLDER, LABEL_FOLDER, choose_folders, image_stem, split_of
 from .records import Problem
 
+T = TypeVar("T")
+_UPLOADED = re.compile(r"^(?!\d{8})[0-9a-f]{8}(-|__)")  # what Label Studio puts before a name; not a date
+
 
 def name_key(name: str) -> str:
     """What is left of an image's name without its folders, suffix and letter case."""
     stem = image_stem(name.replace("\\", "/").rpartition("/")[2])
     return (stem if stem.isascii() else unicodedata.normalize("NFC", stem)).casefold()
+
+
+def look_up(by_key: Mapping[str, list[T]], name: str) -> list[T]:
+    """What a table holds for an image's name, which may lack its suffix: ``a.png`` may stand for ``a.png.jpg``."""
+    found = by_key.get(name_key(name)) or by_key.get(name_key(name + ".png"))
+    return found or by_key.get(_UPLOADED.sub("", name_key(name)), [])
 
 
 class Folder:
@@ -35,6 +48,7 @@ class Folder:
         self.files: list[str] = []
         self.images: list[str] = []
         self._variants = variants
+        self._splits: dict[str, str | None] = {}
         for file in walk(self.root, self._choose):
             (self.images if suffix_of(file) in IMAGE_SUFFIXES else self.files).append(file)
         self.beside = list(self.files)
@@ -78,15 +92,14 @@ class Folder:
 
     def split_of(self, path: str) -> str | None:
         """The split that the folders of a path name."""
-        folder = os.path.dirname(path)
-        if self.base != self.root:
-            return split_of(os.path.relpath(folder or ".", self.base))
-        return split_of(folder[len(self.base) :])
+        folder = path.rpartition(os.sep)[0]
+        if folder not in self._splits:
+            self._splits[folder] = split_of(os.path.relpath(folder or ".", self.base))
+        return self._splits[folder]
 
     def named(self, name: str) -> list[str]:
         """Every image with this name, whatever its folder and suffix."""
-        # The stem of "a.png.txt" may mean "a.png" or "a.png.jpg".
-        return self._by_key.get(name_key(name)) or self._by_key.get(name_key(name + ".png"), [])
+        return look_up(self._by_key, name)
 
     def find(self, name: str, label_file: str, split: str | None) -> str | None:
         """The image that a label file means by ``name``: the nearest one of that name that is not in another split."""
@@ -123,7 +136,7 @@ class Folder:
             parts = image.split(os.sep)
             return (
                 self._suits(image, label_file, split),
-                len(os.path.commonprefix([parts[-2::-1], name.split("/")[-2::-1]])),  # type: ignore[list-item]
+                sum(takewhile(bool, map(eq, parts[-2::-1], name.split("/")[-2::-1]))),
                 self.split_of(image) == split,
                 parts[-1] == base,
                 image_stem(parts[-1]) == image_stem(base),

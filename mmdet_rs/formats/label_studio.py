@@ -1,4 +1,4 @@
-"""Label Studio's own JSON export: rectangles, turned or not, and polygons, in percent of the image."""
+"""Label Studio's own exports, JSON and JSON-MIN: rectangles, turned or not, and polygons, in percent of the image."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ SUFFIXES = (".json",)
 
 
 def recognises(file: str, head: str) -> bool:
-    return head.lstrip().startswith("[") and bool(re.search(r'"annotations"\s*:\s*\[', head))
+    return head.lstrip().startswith("[") and bool(re.search(r'"annotations"\s*:\s*\[|"annotation_id"|"original_width"', head))
 
 
 def read(files: list[str], context: Context) -> Iterator[Entry]:
@@ -29,6 +29,8 @@ def _read_file(file: str, context: Context) -> Iterator[Entry]:
     tasks, number = read_json(file), 0
     with expecting("a Label Studio task", lambda: f"{file}: task {number}" if number else file):
         for number, task in enumerate(tasks, 1):
+            if "annotations" not in task:
+                task = _in_full(task)
             links = [value for value in task["data"].values() if isinstance(value, str)]
             links = [unquote(re.sub(r"^.*\?d=|\?.*$", "", link)) for link in links]
             name = to_name(next((link for link in links if suffix_of(link) in IMAGE_SUFFIXES), None))
@@ -37,6 +39,12 @@ def _read_file(file: str, context: Context) -> Iterator[Entry]:
                 context.report("labelled twice", file, f"task {number}: only its last annotation is read")
             if done:
                 yield _read_task(file, number, name, done[-1]["result"], context)
+
+
+def _in_full(task: dict[str, Any]) -> dict[str, Any]:
+    """JSON-MIN keeps each shape's values in a list that is named after the tool which drew it."""
+    shapes = [item for items in task.values() if isinstance(items, list) for item in items if isinstance(item, dict)]
+    return {"data": task, "annotations": [{"result": [{**shape, "value": shape} for shape in shapes]}]}
 
 
 def _read_task(file: str, number: int, name: str, results: list[Any], context: Context) -> Entry:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 
 from ..raster import IMAGE_SUFFIXES
 
@@ -41,7 +40,6 @@ _REDUNDANT = [
 ]
 
 
-@lru_cache(maxsize=4096)
 def split_of(path: str) -> str | None:
     """The split that the last telling part of a relative path names, such as ``val`` for ``images/val2017``."""
     for part in reversed(path.lower().split(os.sep)):

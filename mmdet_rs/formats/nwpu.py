@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..common.errors import UserError
 from ..geometry.boxes import to_corners
 from .entries import Context, Entry, stem_of
-from .text import first_row, to_numbers
+from .text import first_row, read_text, to_numbers
 
 SUFFIXES = (".txt",)
 CLASSES = (
@@ -28,7 +28,7 @@ def read(files: list[str], context: Context) -> Iterator[Entry]:
 
 
 def _read_file(file: str, context: Context) -> Entry:
-    rows, lines = context.rows(file, 5)
+    rows, lines = context.rows(file, read_text(file), 5)
     values = to_numbers(rows, 5, lambda i: f"{file}:{lines[i]}", "(x1,y1),(x2,y2),class")
     numbers = values[:, 4].tolist()
     for number, line in zip(numbers, lines):

@@ -79,7 +79,7 @@ class Boxes:
 
 
 def boxes_of(polygons: np.ndarray, size: tuple[int, int], oriented: bool | None) -> Boxes:
-    """A box for each polygon, whatever its holes and crossings. One of more than four corners is first cut to the image."""
+    """A box for each polygon, whatever its holes and crossings. Any but a quadrilateral is first cut to the image."""
     import shapely
 
     rings = shapely.get_exterior_ring(polygons)

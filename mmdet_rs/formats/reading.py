@@ -47,7 +47,7 @@ _VARIANTS = {
     **{name: ("vector", name) for name in ("geojson", "gpkg", "shp")},
 }
 FORMATS = (*READERS, *_VARIANTS)
-_NOT_LABELS = re.compile(r"(readme|licen[cs]e|requirements|task[12]_).*|.*\.(aux|shp|tiff?)\.xml", re.IGNORECASE)
+_NOT_LABELS = re.compile(r"(readme|licen[cs]e|requirements|task[12]_|labelmap\.|notes\.json).*|.*\.(aux|shp|tiff?)\.xml", re.IGNORECASE)
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".rar", ".7z")
 _SNIFFED = 8  # files of a folder whose content decides the format of the others
 
@@ -158,7 +158,7 @@ def _choose(path: Path, files: list[str], wanted: str | None, context: Context) 
     orphans = [f for f in unknown if suffix_of(f) in suffixes and _is_label(f, context, bool(found[name]))]
     chosen = sorted({*found[name], *orphans})
     for file in sorted(set(unknown) - set(chosen)):
-        if not os.path.basename(os.path.dirname(file)) == "Main":
+        if os.path.basename(os.path.dirname(file)) != "Main":  # VOC's lists for each class
             context.report("not a label file", file, "in no known format; passed over")
     if not chosen:
         raise NoLabels(_why_no_labels(path, files, unknown, wanted), context.problems)

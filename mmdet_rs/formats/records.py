@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,21 +49,34 @@ class Objects:
     ) -> Objects:
         """Build from anything array-like; a single value stands for every object."""
         points = np.asarray(corners, np.float64).reshape(-1, 4, 2)
-        columns = (labels, np.int64), (scores, np.float64), (difficult, bool), (crowd, bool), (areas, np.float64)
-        return cls(points, *(np.full(len(points), values, dtype) for values, dtype in columns))
+        count = len(points)
+        return cls(
+            points,
+            _column(labels, count, np.int64),
+            _column(scores, count, np.float64),
+            _column(difficult, count, bool),
+            _column(crowd, count, bool),
+            _column(areas, count, np.float64),
+        )
 
     @classmethod
     def concatenate(cls, parts: list[Objects]) -> Objects:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls))) if parts else cls.of()
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts)))) if parts else cls.of()
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Objects:
-        return Objects(*(getattr(self, f.name)[rows] for f in fields(self)))
+        return Objects(*[column[rows] for column in vars(self).values()])
 
     def with_corners(self, corners: np.ndarray) -> Objects:
         return replace(self, corners=corners)
+
+
+def _column(values: object, count: int, dtype: type) -> np.ndarray:
+    column: np.ndarray = np.empty(count, dtype)
+    column[:] = values
+    return column
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,9 @@ from .folder import Folder, name_key
 from .layouts import split_of
 from .text import read_text
 
-LIST_NAME = re.compile(r"(train|val|valid|validation|test|trainval|fold\d+(test)?)\.txt", re.IGNORECASE)
+LIST_NAME = re.compile(
+    r"(?:autosplit_)?(train|val|valid|validation|test|trainval|fold\d+(?:test)?)(?:20\d\d)?\.txt", re.IGNORECASE
+)
 # Later lists win. An image in both train and val is trained on, and so never scored.
 _ORDER = ("trainval", "test", "fold01test", "val", "valid", "validation", "train", "fold01")
 
@@ -17,9 +19,10 @@ class SplitLists:
 
     def __init__(self, folder: Folder, labels: set[str]) -> None:
         self._splits: dict[str, dict[str, str]] = {}
-        files = [f for f in folder.beside if LIST_NAME.fullmatch(os.path.basename(f)) and f not in labels]
+        names = ((file, LIST_NAME.fullmatch(file.rpartition(os.sep)[2])) for file in folder.beside)
+        lists = {file: name[1].lower() for file, name in names if name and file not in labels}
         for wanted in _ORDER:
-            for file in (f for f in files if os.path.basename(f).lower() == f"{wanted}.txt"):
+            for file in (file for file, name in lists.items() if name == wanted):
                 split = {"fold01": "train", "fold01test": "test"}.get(wanted) or split_of(wanted)
                 # A list speaks for the images of its own split's folder, where it lies in one.
                 table = self._splits.setdefault(folder.split_of(file) or "", {})

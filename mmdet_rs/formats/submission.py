@@ -6,24 +6,25 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from ..common.errors import UserError
 from ..common.files import write_text
 from ..geometry.boxes import fit_boxes, to_corners
 from ..raster.find import walk
 from .classes import ClassTable, class_key
 from .dota import one_word
-from .entries import Entry
 from .layouts import image_stem
 from .names import file_names
 from .records import Collection
 from .rows import Rows
-from .text import format_rows, read_rows, to_numbers
+from .text import format_rows, plain_table, read_text, split_lines, split_rows, to_numbers
 
 _NAME = re.compile(r"task([12])_(.+)\.txt", re.IGNORECASE)
 _LAYOUTS = {"1": "image score x1 y1 x2 y2 x3 y3 x4 y4", "2": "image score xmin ymin xmax ymax"}
 
 
-def read(path: Path, labels: Collection, classes: ClassTable) -> Iterator[Entry]:
+def read(path: Path, labels: Collection, classes: ClassTable) -> Iterator[Rows]:
     """A folder of submission files, or one of them. Where both tasks are there, Task 1 is read."""
     named = [(_NAME.fullmatch(os.path.basename(f)), f) for f in (walk(path) if path.is_dir() else [str(path)])]
     files = [(found[1], found[2], file) for found, file in named if found]
@@ -35,20 +36,23 @@ def read(path: Path, labels: Collection, classes: ClassTable) -> Iterator[Entry]
         name = ours.get(name, name)
         if seen.setdefault(class_key(name), file) != file:
             raise UserError(f"{file}: is for the same class as {seen[class_key(name)]}; give one set of results")
-        yield from _read_file(file, name, _LAYOUTS[task], classes)
+        yield _read_file(file, name, _LAYOUTS[task], classes)
 
 
-def _read_file(file: str, name: str, layout: str, classes: ClassTable) -> Iterator[Entry]:
-    count = layout.count(" ")
-    fields, lines = read_rows(file, count + 1, lambda line: None)
-    # An image's name may hold spaces, so the numbers are counted from the end.
-    values = to_numbers(
-        [row[max(1, len(row) - count) :] for row in fields], count, lambda i: f"{file}:{lines[i]}", layout
-    )
+def _read_file(file: str, name: str, layout: str, classes: ClassTable) -> Rows:
+    count, text = layout.count(" "), read_text(file)
+    table = plain_table(split_lines(file, text), np.dtype([("image", object), ("values", float, count)]))
+    if table is not None:
+        images, values, lines = table["image"].tolist(), table["values"], np.arange(1, len(table) + 1)
+    else:
+        fields, lines = split_rows(file, text, count + 1, lambda line: None)
+        # An image's name may hold spaces, so the numbers are counted from the end.
+        images, ends = [" ".join(row[:-count]) for row in fields], [row[max(1, len(row) - count) :] for row in fields]
+        values = to_numbers(ends, count, lambda i: f"{file}:{lines[i]}", layout)
     corners = values[:, 1:] if count == 9 else to_corners(values[:, 1:])
     rows = Rows(file, classes)
-    rows.add([" ".join(row[:-count]) for row in fields], [name] * len(fields), corners, lines, scores=values[:, 0])
-    return rows.entries()
+    rows.add(images, [name] * len(images), corners, lines, scores=values[:, 0])
+    return rows
 
 
 def _file_classes(collection: Collection) -> list[str]:

@@ -1,12 +1,12 @@
 """CSV: one object a row, under a header that names the columns."""
 
 import csv
-import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .classes import UNNAMED, ClassTable, class_key, find_class_column
 from .entries import Context, Entry, split_in_name
 from .records import Collection
 from .rows import Rows
-from .text import check_count, expecting, format_rows, read_text, to_flag, to_name, to_numbers
+from .text import expecting, format_rows, plain_table, read_text, split_lines, to_flag, to_name, to_numbers
 
 SUFFIXES = (".csv", ".tsv")
 CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
@@ -60,6 +60,17 @@ class _Layout:
         return next((keys.index(name) for name in names if name in keys), None)
 
 
+@dataclass(frozen=True)
+class _Columns:
+    """Where each thing is in a row. ``numbers`` are those of the box, and then the score if one is wanted."""
+
+    image: int
+    label: int | None
+    difficult: int | None
+    numbers: list[int]
+    layout: _Layout
+
+
 def _key(name: str) -> str:
     return class_key(re.sub(r"\(px\)|\(pixels\)", "", name.strip(), flags=re.IGNORECASE))
 
@@ -93,14 +104,13 @@ def holds_detections(file: str, head: str) -> bool:
 def read(files: list[str], context: Context) -> Iterator[Entry]:
     for file in files:
         split = split_in_name(file)
-        for entry in read_file(file, context.classes, context.class_column, scored=False):
+        for entry in read_file(file, context.classes, context.class_column, scored=False).entries():
             yield replace(entry, split=split)
 
 
-def read_file(file: str, classes: ClassTable, class_column: str | None, scored: bool) -> Iterator[Entry]:
-    """One entry an image. A row with an image and nothing else is an image with no objects."""
+def read_file(file: str, classes: ClassTable, class_column: str | None, scored: bool) -> Rows:
+    """A row with an image and nothing else is an image with no objects."""
     text = read_text(file)
-    check_count(file, text.count("\n"))
     layout = _layout(text[: 2**16])
     image = layout.column(*_IMAGE) if layout else None
     if layout is None or image is None or (scored and layout.column(*SCORE) is None):
@@ -108,24 +118,42 @@ def read_file(file: str, classes: ClassTable, class_column: str | None, scored: 
         raise UserError(f"{file}: has no header that names its columns; start it with {wanted}")
     if _BOXES[layout.box] != "corners" and layout.column("angle", "theta", "rotation") is not None:
         raise UserError(f"{file}: an angle column may be in degrees or radians; give the corners {','.join(CORNERS)}")
-    label = find_class_column(file, layout.header, class_column, also=("name",))
-    rows = Rows(file, classes)
-    numbered = _cells(file, text, layout)
+    name = find_class_column(file, layout.header, class_column, also=("name",))
+    numbers = [layout.column(name) for name in layout.box] + [layout.column(*SCORE)] * scored
+    label = None if name is None else layout.header.index(name)
+    columns = _Columns(image, label, layout.column("difficult"), cast(list[int], numbers), layout)
+    rows, lines = Rows(file, classes), split_lines(file, text)
     del text
+    start = layout.start
+    while start < len(lines) and _add_plain(rows, lines[start : start + _BATCH], start, columns):
+        start += _BATCH
+    numbered = _cells(file, lines, start, layout)
     while batch := list(islice(numbered, _BATCH)):
-        _add(rows, batch, layout, image, None if label is None else layout.header.index(label), scored)
-    return rows.entries()
+        _add_carefully(rows, batch, columns)
+    return rows
 
 
-def _cells(file: str, text: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
+def _add_plain(rows: Rows, lines: list[str], start: int, columns: _Columns) -> bool:
+    """Add lines that are all whole rows of plain numbers; False if they are anything else."""
+    kinds = [float if i in columns.numbers else object for i in range(len(columns.layout.header))]
+    table = plain_table(lines, np.dtype([(str(i), kind) for i, kind in enumerate(kinds)]), columns.layout.delimiter)
+    # Only the csv module takes a quotation mark after a space as one, or follows a cell into the next batch.
+    quoting = any(' "' in line for line in lines) or lines[-1].count('"') % 2
+    if table is None or quoting or columns.label in columns.numbers:
+        return False
+    values = np.column_stack([table[str(i)] for i in columns.numbers])
+    _add(rows, range(start + 1, start + 1 + len(lines)), values, lambda i: table[str(i)].tolist(), columns)
+    return True
+
+
+def _cells(file: str, lines: list[str], start: int, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds something, with its line, as long as the header."""
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # StringIO would take four bytes a character
-    del text
-    reader = csv.reader(islice(lines, layout.start, None), delimiter=layout.delimiter, skipinitialspace=True)
+    rest = (line + "\n" for line in islice(lines, start, None))
+    reader = csv.reader(rest, delimiter=layout.delimiter, skipinitialspace=True)
     width, first = len(layout.header), layout.header[0]
     try:
         for row in reader:
-            line = layout.start + reader.line_num
+            line = start + reader.line_num
             if not "".join(row).strip() or (row[0] == first and row == layout.header):
                 continue
             if len(row) != width:
@@ -136,49 +164,54 @@ def _cells(file: str, text: str, layout: _Layout) -> Iterator[tuple[int, list[st
                 row += [""] * (width - len(row))
             yield line, row
     except csv.Error as error:
-        raise UserError(
-            f"{file}:{layout.start + reader.line_num}: not valid CSV ({error}); check its quoting"
-        ) from error
+        raise UserError(f"{file}:{start + reader.line_num}: not valid CSV ({error}); check its quoting") from error
+
+
+def _add_carefully(rows: Rows, batch: list[tuple[int, list[str]]], columns: _Columns) -> None:
+    file, layout, full = rows.file, columns.layout, []
+    needed = columns.numbers + ([] if columns.label is None else [columns.label])
+    for line, row in batch:
+        if any(row[i].strip() for i in needed):
+            full.append((line, row))
+        elif image := _from_cell(row[columns.image]):  # an empty image, unless it is a remark or a total
+            rows.number([image] * (suffix_of(image) in IMAGE_SUFFIXES or not re.search(r"\s|^total", image.lower())))
+    cells = [[_decimal_point(row[i], file, line, layout) for i in columns.numbers] for line, row in full]
+    names = ",".join(layout.header[i] for i in columns.numbers)
+    values = to_numbers(cells, len(columns.numbers), lambda i: f"{file}:{full[i][0]}", names)
+    _add(rows, [line for line, _ in full], values, lambda i: [row[i] for _, row in full], columns)
 
 
 def _add(
-    rows: Rows, batch: list[tuple[int, list[str]]], layout: _Layout, image: int, label: int | None, scored: bool
+    rows: Rows, lines: Sequence[int], values: np.ndarray, column: Callable[[int], list[str]], columns: _Columns
 ) -> None:
-    file = rows.file
-    names = [*layout.box, *(["score"] if scored else [])]
-    columns = [layout.column(*(SCORE if name == "score" else [name])) or 0 for name in names]
-    text = {cell: _from_cell(cell) for _, row in batch for cell in (row[image], row[label or 0])}
-    full = []
-    for line, row in batch:
-        if row[columns[0]].strip() or any(row[i].strip() for i in (*columns, columns[0] if label is None else label)):
-            full.append((line, row))
-        elif suffix_of(text[row[image]]) in IMAGE_SUFFIXES or not re.search(r"\s|^total", text[row[image]].lower()):
-            rows.number([text[row[image]]] if text[row[image]] else [])
-    cells = [[row[i] for i in columns] for _, row in full]
-    if any("," in "".join(row) for row in cells):
-        cells = [
-            [_decimal_point(cell, f"{file}:{line}", layout) for cell in row] for row, (line, _) in zip(cells, full)
-        ]
-    values = to_numbers(cells, len(columns), lambda i: f"{file}:{full[i][0]}", ",".join(names))
-    flag, difficult = layout.column("difficult"), []
-    with expecting("a whole row", lambda: f"{file}:{line}"):
-        for line, row in full:  # noqa: B007  (the error names the line)
-            if not text[row[image]] or (label is not None and not text[row[label]]):
-                raise KeyError("class" if text[row[image]] else "image")
-            difficult.append(flag is not None and to_flag(row[flag]))
+    def read(index: int, convert: Callable[[str], Any]) -> list[Any]:
+        cells, found = column(index), {}
+        what = f"a usable {columns.layout.header[index]}"
+        with expecting(what, lambda: rows.where(lines[cells.index(cell)])):
+            for cell in dict.fromkeys(cells):
+                found[cell] = convert(cell)
+        return list(map(found.__getitem__, cells))
+
+    box = columns.layout.box
     rows.add(
-        [text[row[image]] for _, row in full],
-        [UNNAMED if label is None else text[row[label]] for _, row in full],
-        _corners(values[:, : len(layout.box)], _BOXES[layout.box]),
-        [line for line, _ in full],
-        difficult=difficult,
-        scores=values[:, -1] if scored else np.nan,
+        read(columns.image, _name_in),
+        [UNNAMED] * len(lines) if columns.label is None else read(columns.label, _name_in),
+        _corners(values[:, : len(box)], _BOXES[box]),
+        lines,
+        difficult=False if columns.difficult is None else read(columns.difficult, to_flag),
+        scores=values[:, -1] if values.shape[1] > len(box) else np.nan,
     )
 
 
-def _decimal_point(cell: str, where: str, layout: _Layout) -> str:
-    if layout.delimiter != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell.strip()):
-        raise UserError(f"{where}: the comma in {cell!r} may mark thousands or decimals; write plain numbers")
+def _name_in(cell: str) -> str:
+    if not (name := _from_cell(cell)):
+        raise ValueError("the cell is empty")
+    return name
+
+
+def _decimal_point(cell: str, file: str, line: int, layout: _Layout) -> str:
+    if "," in cell and layout.delimiter != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell.strip()):
+        raise UserError(f"{file}:{line}: the comma in {cell!r} may mark thousands or decimals; write plain numbers")
     return cell.replace(",", ".")
 
 

@@ -1,6 +1,7 @@
 """Text and JSON files, as people and their tools save them."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,20 +19,20 @@ MAX_COORDINATE = 1e9
 NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _PUNCTUATION = re.compile(r'[,;|()"#]')
 _PLAIN = re.compile(r"(?:\s[-+.\deE]+){4}(?:\s|$)")
-_DOTA_HEADER = re.compile(r"(imagesource|gsd|acquisition)", re.IGNORECASE)
+DOTA_HEADER = re.compile(r"(imagesource|gsd|acquisition)", re.IGNORECASE)
 
 
 def read_text(path: str) -> str:
     """A UTF-8 file, with any line ends turned into ``\\n``."""
-    with open(path, encoding="utf-8-sig") as file:
-        if file.buffer.seek(0, 2) > MAX_FILE_BYTES:
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
             raise UserError(f"{path}: past the limit of {MAX_FILE_BYTES // 2**30} GiB for a label file; split it")
-        file.buffer.seek(0)
         try:
-            return file.read()
+            text = file.readall().decode("utf-8-sig")
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise UserError(f"{path}:{line}: not UTF-8 text; save it as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read_head(path: str, size: int = 2**14) -> str:
@@ -96,17 +97,36 @@ def first_row(head: str, least: int) -> list[str]:
     return next((row for row in rows if not is_title(row)), [])
 
 
-def read_rows(path: str, least: int, on_title: Callable[[int], None]) -> tuple[list[list[str]], np.ndarray]:
-    """The fields of each line of data, and the lines' numbers. Blank lines, comments and leading titles are left out."""
-    text = read_text(path)
+def plain_table(lines: list[str], columns: np.dtype, delimiter: str | None = None) -> np.ndarray | None:
+    """Lines as a structured array, parsed in C, if each is one whole row with usable numbers; else None.
+
+    This is the quick way for files that programs wrote. The others, and every message, take the careful one.
+    """
+    if not lines or not lines[0].strip():
+        return None
+    try:
+        table = np.loadtxt(lines, columns, comments=None, delimiter=delimiter, quotechar=delimiter and '"', ndmin=1)
+    except ValueError:
+        return None
+    numbers = (table[name] for name in columns.names or () if columns[name].base.kind == "f")
+    usable = len(table) == len(lines) and all(np.abs(values).max() <= MAX_COORDINATE for values in numbers)
+    return table if usable else None
+
+
+def split_lines(path: str, text: str) -> list[str]:
     check_count(path, text.count("\n"))
-    lines = text.split("\n")
+    return text.rstrip().split("\n")
+
+
+def split_rows(path: str, text: str, least: int, on_title: Callable[[int], None]) -> tuple[list[list[str]], np.ndarray]:
+    """The fields of each line of data, and the lines' numbers. Blanks, comments and leading titles are left out."""
+    lines = split_lines(path, text)
     rows = [split_fields(line, least) for line in lines] if _PUNCTUATION.search(text) else [s.split() for s in lines]
     titles = []
     for i, row in enumerate(rows):
         if row and not is_title(row):
             break
-        if row and not _DOTA_HEADER.match(row[0]):
+        if row and not DOTA_HEADER.match(row[0]):
             titles.append(i + 1)
         rows[i] = []
     kept = [i for i, row in enumerate(rows, 1) if row]

@@ -138,8 +138,9 @@ def _read_layer(layer: Layer, names: list[str], rasters: dict[str, Raster], cont
     if placer.borrows_crs:
         context.report("no CRS", layer.file, "names no CRS, and is not in lon/lat; taken to be in the raster's")
     with expecting("0 or 1", lambda: f"{layer.file}: difficult or crowd"):
+        columns = {name.lower(): values for name, values in layer.columns.items()}
         flags = {
-            name: np.array([to_flag(v) for v in _plain(layer.columns.get(name, [0] * len(names)))], bool)[features]
+            name: np.array([to_flag(v) for v in _plain(columns.get(name, [0] * len(names)))], bool)[features]
             for name in ("difficult", "crowd")
         }
     placed = np.zeros(len(polygons), bool)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .entries import Context, Entry, stem_of
 from .rows import Rows
-from .text import NUMBER, first_row, to_numbers
+from .text import NUMBER, first_row, read_text, to_numbers
 
 SUFFIXES = (".txt",)
 CLASSES = {
@@ -42,7 +42,7 @@ def read(files: list[str], context: Context) -> Iterator[Entry]:
 
 
 def _read_file(file: str, context: Context) -> Iterator[Entry]:
-    fields, lines = context.rows(file, 14)
+    fields, lines = context.rows(file, read_text(file), 14)
     layout = _COMBINED if fields and len(fields[0]) == 15 else _SINGLE
     columns = layout.split()
     values = to_numbers(fields, len(columns), lambda i: f"{file}:{lines[i]}", layout)

@@ -1,7 +1,8 @@
 """YOLO: one file an image, with lines of a class number and a box, four corners or an outline, in fractions."""
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,25 @@ from .entries import Context, Entry, stem_of
 from .layouts import image_stem
 from .records import SPLITS, Collection
 from .shapes import outline_box
-from .text import NUMBER, expecting, first_row, format_rows, read_head, read_text, to_name, to_numbers, write_lines
+from .text import (
+    NUMBER,
+    expecting,
+    first_row,
+    format_rows,
+    plain_table,
+    read_head,
+    read_text,
+    split_lines,
+    to_name,
+    to_numbers,
+    write_lines,
+)
 
 SUFFIXES = (".txt",)
 YAML = (".yaml", ".yml")
 MAX_YAML_BYTES = 2**20
+_COLUMNS = {count: np.dtype([("values", float, count)]) for count in (5, 9)}
+_FROM_CENTRE = to_corners(np.array([[-0.5, -0.5, 0.5, 0.5]]))
 _LAYOUT = "class cx cy w h, or a class and x y pairs, as fractions of the image"
 
 
@@ -43,12 +58,15 @@ def _read_yaml(file: str) -> dict[str, Any]:
 
 
 def root_of(file: Path) -> Path:
-    """The folder of a data set's YAML file. Its ``path`` is often its author's, so it counts only where it exists."""
-    stated = _read_yaml(str(file)).get("path")
-    elsewhere = (
-        isinstance(stated, str) and not (file.parent / "labels").is_dir() and os.path.isdir(file.parent / stated)
-    )
-    return file.parent / str(stated) if elsewhere else file.parent
+    """The folder of a data set's YAML file. Its paths are often its author's, so they count only if it lies alone."""
+    data = _read_yaml(str(file))
+    if (file.parent / "labels").is_dir() or any(file.parent.glob("*/labels")):
+        return file.parent
+    base = file.parent / data["path"] if isinstance(data.get("path"), str) else file.parent
+    folders = [os.path.abspath(base / place) for _, place in _split_places(data) if os.path.isdir(base / place)]
+    if folders:  # the labels lie beside the last folder named "images"
+        return Path(os.path.commonpath([folder.rpartition(f"{os.sep}images")[0] or folder for folder in folders]))
+    return base if os.path.isdir(base) else file.parent
 
 
 def _descriptions(context: Context) -> dict[str, dict[str, Any]]:
@@ -77,15 +95,15 @@ def _names(data: dict[str, Any]) -> dict[int, str]:
         return dict(sorted((int(number), to_name(name)) for number, name in pairs))
 
 
+def _split_places(data: dict[str, Any]) -> list[tuple[str, str]]:
+    places = [(split, data.get(split)) for split in SPLITS]
+    listed = [(split, place) for split, value in places for place in (value if isinstance(value, list) else [value])]
+    return [(split, place.replace("\\", "/")) for split, place in listed if isinstance(place, str)]
+
+
 def _split_folders(data: dict[str, Any]) -> list[tuple[str, str]]:
     """The ends of the image folders that a YAML file gives for each split. Roboflow's start with a stray ``..``."""
-    places = [(split, data.get(split)) for split in SPLITS]
-    listed = [(split, p) for split, value in places for p in (value if isinstance(value, list) else [value])]
-    parts = [
-        (split, [n for n in p.replace("\\", "/").split("/") if n.strip(".")])
-        for split, p in listed
-        if isinstance(p, str)
-    ]
+    parts = [(split, [name for name in place.split("/") if name.strip(".")]) for split, place in _split_places(data)]
     return [(split, os.sep.join(["", *names[-2:], ""])) for split, names in parts if names]
 
 
@@ -102,14 +120,14 @@ def read(files: list[str], context: Context) -> Iterator[Entry]:
     nearest: dict[str, dict[int, str] | None] = {}
     labelled: set[str] = set()
     # YOLO's tools write no file for an empty image. A folder with no label files at all is unlabelled.
-    context.background = lambda image: os.path.dirname(image) in labelled
+    context.background = lambda image: image.rpartition(os.sep)[0] in labelled
     for file in files:
-        folder = os.path.dirname(file)
+        folder = file.rpartition(os.sep)[0]
         if folder not in nearest:
             nearest[folder] = _nearest(tables, folder)
         image = context.folder.find(stem_of(file), file, context.folder.split_of(file))
         if entry := _read_file(file, image, nearest[folder], keypoints, context):
-            labelled.add(os.path.dirname(str(image)))
+            labelled.add(str(image).rpartition(os.sep)[0])
             entry.split = next((split for split, end in folders if end in os.sep + str(image)), None)
             yield entry
     if not labelled:
@@ -127,37 +145,52 @@ def _nearest(tables: dict[str, dict[int, str]], folder: str) -> dict[int, str] |
 def _read_file(
     file: str, image: str | None, names: dict[int, str] | None, keypoints: bool, context: Context
 ) -> Entry | None:
-    rows, lines = context.rows(file, 5)
+    groups = _read_numbers(file, keypoints, context)
     try:
         size = image_size(image) if image else None
     except (UserError, OSError):
         size = None
     if size is None:
         message = "its image is missing or unreadable, so its fractions have no size; left out"
-        context.report("label without image", file, message, count=max(1, len(rows)))
+        context.report("label without image", file, message, count=max(1, sum(len(lines) for lines, _ in groups)))
         return None
-    rows = [row[:5] for row in rows] if keypoints else rows
-    numbers, corners = np.empty(len(rows)), np.empty((len(rows), 4, 2))
-    for length in sorted(set(map(len, rows))):
-        chosen = [i for i, row in enumerate(rows) if len(row) == length]
-        where = lambda i, chosen=chosen: f"{file}:{lines[chosen[i]]}"  # noqa: E731
-        values = to_numbers([rows[i] for i in chosen], length if length > 5 and length % 2 else 5, where, _LAYOUT)
-        if (wild := np.abs(values[:, 1:]).min(1) > 2).any():
-            raise UserError(f"{where(wild.argmax())}: its coordinates are not fractions; expected {_LAYOUT}")
-        numbers[chosen] = values[:, 0]
-        corners[chosen] = _corners(values[:, 1:].reshape(len(chosen), -1, 2) * size, context.oriented)
-    for number, line in zip(numbers.tolist(), lines):
-        if number < 0 or number % 1 or (names is not None and number not in names):
-            raise UserError(f"{file}:{line}: class {number:g} is not among the class names, counted from 0; add it")
-    classes = [names[number] if names else str(number) for number in numbers.astype(int).tolist()]
-    return Entry(
-        file, stem_of(file), context.objects(file, corners, classes), lines, path=image, size=size, measured=True
-    )
+    lines, classes, boxes = list[int](), list[str](), [np.empty((0, 4, 2))]
+    for places, values in groups:
+        if values[:, 1:].max() > 2 and (wild := np.abs(values[:, 1:]).min(1) > 2).any():
+            raise UserError(f"{file}:{places[wild.argmax()]}: its coordinates are not fractions; expected {_LAYOUT}")
+        for number, line in zip(values[:, 0].tolist(), places):
+            if number < 0 or number % 1 or (names is not None and number not in names):
+                raise UserError(f"{file}:{line}: class {number:g} is not among the class names, counted from 0; add it")
+            classes.append(names[int(number)] if names else str(int(number)))
+        lines += places
+        boxes.append(_corners(values[:, 1:].reshape(len(values), -1, 2) * size, context.oriented))
+    objects = context.objects(file, np.concatenate(boxes), classes)
+    if len(groups) > 1:
+        objects, lines = objects[np.argsort(lines)], sorted(lines)
+    return Entry(file, stem_of(file), objects, lines, path=image, size=size, measured=True)
+
+
+def _read_numbers(file: str, keypoints: bool, context: Context) -> list[tuple[Sequence[int], np.ndarray]]:
+    """For each length of line, those lines' numbers in the file, and their values."""
+    text = read_text(file)
+    plain = split_lines(file, text)
+    columns = None if keypoints else _COLUMNS.get(len(plain[0].split()))
+    if columns and (table := plain_table(plain, columns)) is not None:
+        return [(range(1, len(plain) + 1), table["values"])]
+    rows, lines = context.rows(file, text, 5)
+    groups: dict[int, dict[int, list[str]]] = defaultdict(dict)
+    for row, line in zip(rows, lines.tolist()):
+        groups[5 if keypoints or len(row) < 5 or len(row) % 2 == 0 else len(row)][line] = row[:5] if keypoints else row
+
+    def numbers(length: int, rows: dict[int, list[str]]) -> np.ndarray:
+        return to_numbers(list(rows.values()), length, lambda i: f"{file}:{list(rows)[i]}", _LAYOUT)
+
+    return [(list(group), numbers(length, group)) for length, group in groups.items()]
 
 
 def _corners(points: np.ndarray, oriented: bool | None) -> np.ndarray:
     if points.shape[1] == 2:
-        return to_corners(np.hstack([points[:, 0] - points[:, 1] / 2, points[:, 0] + points[:, 1] / 2]))
+        return points[:, :1] + points[:, 1:] * _FROM_CENTRE
     if points.shape[1] == 4:
         return points
     return np.reshape([outline_box(outline.clip(-1e9, 1e9), oriented) for outline in points], (-1, 4, 2))

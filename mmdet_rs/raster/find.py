@@ -14,7 +14,8 @@ _SYSTEM_FOLDERS = frozenset({"__MACOSX", "lost+found", "System Volume Informatio
 
 def suffix_of(path: str) -> str:
     """A path's suffix in lower case."""
-    return os.path.splitext(path)[1].lower()
+    _, dot, suffix = path.rpartition(".")
+    return dot + suffix.lower() if dot and os.sep not in suffix else ""
 
 
 def side_endings(image: str | Path) -> list[str]:

@@ -96,7 +96,7 @@ class Scaling:
 
 
 def fit_scaling(paths: Sequence[Path | Raster], bands: Sequence[int] | None = None) -> Scaling:
-    """Fit a scaling to a fixed sample of the images: none for 8-bit data, else each band's 0.5th to 99.5th percentile."""
+    """Fit to a fixed sample of the images: no scaling for 8-bit data, else each band's 0.5th to 99.5th percentile."""
     if not paths:
         raise UserError("no images to fit the band scaling to; put the images beside their labels")
     chosen = [paths[i] for i in np.unique(np.linspace(0, len(paths) - 1, _SAMPLED_IMAGES).round().astype(int))]

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,7 @@ def _spread(values: Any) -> dict[str, float] | None:
 
 
 def _size_bands(sizes: np.ndarray) -> dict[str, int]:
-    names = [f"{low}-{high}" if high < np.inf else f"{low}+" for low, high in zip(SIZE_BANDS, SIZE_BANDS[1:])]
+    names = [f"{low}-{high}" if high < np.inf else f"{low}+" for low, high in pairwise(SIZE_BANDS)]
     return dict(zip(names, np.histogram(sizes, SIZE_BANDS)[0].tolist()))
 
 
