@@ -1,4 +1,4 @@
-"""MwdpNet's backbone and neck against their equations, written out here the slow and literal way."""
+"""MwdpNet's backbone, neck and head against their equations, written out here the slow and literal way."""
 
 import io
 import itertools
@@ -6,9 +6,10 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
+from mmdet.models.dense_heads import ATSSHead
 from mmdet.registry import MODELS
 
-from mmdet_rs.models import CAGM, DPModule, MwdpNeck, SDarknet53, WeightedFusion
+from mmdet_rs.models import CAGM, DPModule, MwdpHead, MwdpNeck, SDarknet53, WeightedFusion
 from mmdet_rs.models.backbones.sdarknet import GroupedBlock
 
 WIDTHS = [8, 12, 16, 20]
@@ -112,6 +113,28 @@ def test_evaluation_does_not_depend_on_batch_companions():
     torch.testing.assert_close([x[1:2] for x in together], list(alone))
 
 
+def test_the_head_computes_what_mmdets_atss_head_does():
+    ours = MwdpHead(3, 8, feat_channels=64, stacked_convs=2)
+    anchors = {"type": "AnchorGenerator", "ratios": [1], "scales": [4], "strides": [4, 8, 16, 32]}
+    theirs = ATSSHead(3, 8, feat_channels=64, stacked_convs=2, anchor_generator=anchors)
+    theirs.cls_convs, theirs.reg_convs, theirs.atss_cls = ours.class_tower, ours.box_tower, ours.classes
+    for conv, rows in (theirs.atss_reg, slice(4)), (theirs.atss_centerness, slice(4, 5)):
+        conv.load_state_dict({name: value[rows] for name, value in ours.boxes.state_dict().items()})
+    for level, scale in enumerate(theirs.scales):
+        ours.scales.data[level] = scale.scale.data = torch.tensor(level + 2.0)
+    inputs = maps([8] * 4)
+    expected = [torch.cat([boxes, centred, classes], 1) for classes, boxes, centred in zip(*theirs(inputs))]
+    torch.testing.assert_close(list(ours(inputs)), expected)
+
+
+def test_the_pixel_map_marks_cells_where_any_class_passes():
+    finest = torch.full((1, 5 + 2, 2, 2), 9.0)  # Box and centreness channels do not count.
+    finest[0, 5:] = torch.tensor([[[0.9, 0.1], [0.1, 0.4]], [[0.1, 0.6], [0.1, 0.4]]]).logit()
+    head = MwdpHead(2, 8)
+    assert head.pixel_map([finest]).tolist() == [[[True, True], [False, False]]]
+    assert head.pixel_map([finest], 0.8).tolist() == [[[True, False], [False, False]]]
+
+
 def test_export_runs_at_another_batch_and_size():
     onnxruntime = pytest.importorskip("onnxruntime")
     network, file = torch.nn.Sequential(SDarknet53(**TINY), small_neck()), io.BytesIO()
@@ -142,6 +165,9 @@ def test_export_runs_at_another_batch_and_size():
         ({"type": "MwdpNeck", "in_channels": WIDTHS, "out_channels": [8, 8, 8, 8]}, "out_channels"),
         ({"type": "MwdpNeck", "in_channels": WIDTHS, "cagm": "no"}, "cagm"),
         ({"type": "MwdpNeck", "in_channels": WIDTHS, "dp": {"componants": 8}}, "componants"),
+        ({"type": "MwdpHead", "num_classes": 1, "in_channels": WIDTHS}, "in_channels"),
+        ({"type": "MwdpHead", "num_classes": 1, "in_channels": 8, "feat_channels": 48}, "num_groups"),
+        ({"type": "MwdpHead", "num_classes": 1, "in_channels": 8, "pred_kernel_size": 2}, "pred_kernel_size"),
     ],
 )
 def test_a_wrong_option_is_named_at_build(config, option):

@@ -8,6 +8,7 @@ from mmcv.cnn import ConvModule
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
+from ..layers.pyramid import check_counts, check_levels
 from .base import DenseHead
 
 
@@ -46,6 +47,11 @@ class MwdpHead(DenseHead):
         anchors = {"type": "KMeansAnchorGenerator", "strides": strides, "num_anchors": 1, "fit": False}
         objective = objective or {"type": "ATSSObjective"}
         super().__init__(num_classes, oriented, anchors, objective, delta_stds, test_cfg, init_cfg)
+        check_counts(
+            in_channels=in_channels, feat_channels=feat_channels, stacked_convs=stacked_convs, num_groups=num_groups
+        )
+        if pred_kernel_size % 2 == 0:
+            raise ValueError(f"pred_kernel_size must be odd, not {pred_kernel_size}")
         if feat_channels % num_groups:
             raise ValueError(f"feat_channels={feat_channels} must be a multiple of num_groups={num_groups}")
         self.in_channels = [in_channels] * len(strides)
@@ -68,8 +74,9 @@ class MwdpHead(DenseHead):
         nn.init.constant_(self.classes.bias, -math.log(99 if self.objective.confidence else 1000 * num_classes))
 
     def forward(self, x: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        check_levels(x, self.in_channels, "MwdpHead's in_channels, with strides,")
         maps = []
-        for level, scale in zip(x, self.scales, strict=True):
+        for level, scale in zip(x, self.scales):
             features = self.class_tower(level)
             boxes = self.boxes(features if self.box_tower is None else self.box_tower(level))
             gain = torch.cat([scale.expand(4), scale.new_ones(self.boxes.out_channels - 4)]).to(boxes.dtype)
