@@ -1,7 +1,6 @@
 """An mmdet data set over whatever labels and rasters the user has."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -103,10 +102,7 @@ class RSDataset(Dataset):
             return
         labels = load_part(self.data_root, *self._selection)
         self.labels: Collection = match_classes(labels, self.classes) if self.classes else labels
-        self.labels = replace(self.labels, scenes=[scene for scene in self.labels.scenes if scene.path])
         self.classes, self.scenes = self.labels.classes, self.labels.scenes
-        if not self.scenes:
-            raise UserError(f"{self.data_root}: has labels but no images; put the images beside them")
         rasters = [Raster(scene.path, self.bands) for scene in self.scenes if scene.path]
         self.scaling = self._scaling or fit_scaling(rasters)
         for raster in {(raster.count, raster.dtype): raster for raster in rasters}.values():

@@ -46,6 +46,9 @@ def load_part(
 ) -> Collection:
     """The labelled scenes of one split; see ``RSDataset`` for the arguments."""
     labels = load_all(path, reading)
+    labels = replace(labels, scenes=[scene for scene in labels.scenes if scene.path])
+    if not labels.scenes:
+        raise UserError(f"{path}: has labels but no images; put the images beside them")
     if class_map:
         labels = map_classes(labels, class_map)
     labels = select_split(labels, split, seed, ratios)

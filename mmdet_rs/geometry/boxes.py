@@ -29,7 +29,9 @@ def to_corners(boxes: np.ndarray) -> np.ndarray:
 def fit_boxes(corners: np.ndarray, oriented: bool) -> np.ndarray:
     """The smallest horizontal or oriented box around each set of corners."""
     if not oriented:
-        return np.concatenate([corners.min(1), corners.max(1)], 1)
+        a, b, c, d = np.ascontiguousarray(corners.transpose(1, 2, 0))  # NumPy is slow over short last axes.
+        low, high = np.minimum(np.minimum(a, b), np.minimum(c, d)), np.maximum(np.maximum(a, b), np.maximum(c, d))
+        return np.stack([*low, *high], 1)
     edges = corners[:, _TO] - corners[:, _FROM]
     angles = np.arctan2(edges[..., 1], edges[..., 0])
     cos, sin = np.cos(angles)[..., None], np.sin(angles)[..., None]
@@ -56,4 +58,6 @@ def quad_area(corners: np.ndarray) -> np.ndarray:
 
 def is_horizontal(corners: np.ndarray, tolerance: float = 0.01) -> np.ndarray:
     """Whether every side of each box runs along an image axis, to within ``tolerance`` pixels."""
-    return (np.abs(corners - np.roll(corners, 1, 1)).min(2) <= tolerance).all(1)
+    points = np.ascontiguousarray(corners.transpose(2, 1, 0))
+    along_y, along_x = np.abs(points - points[:, [3, 0, 1, 2]]) <= tolerance
+    return (along_x | along_y).all(0)

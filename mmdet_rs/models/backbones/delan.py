@@ -10,7 +10,7 @@ from ..layers.elan import ELAN, downsample
 from .base import StagedBackbone
 
 # Stem: (channels, kernel, stride) of each convolution. Stages: (input channels, ELAN width, chain length, output
-# channels); with no chain, a stage is one 3×3 convolution. On a CPU, layers on large maps cost far more than their FLOPs.
+# channels); with no chain, a stage is one 3×3 convolution. On a CPU, large maps cost far more than their FLOPs.
 SIZES: dict[str, dict] = {
     "n": {
         "stem": [(32, 6, 4)],

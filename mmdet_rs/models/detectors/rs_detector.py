@@ -29,6 +29,12 @@ class RSDetector(SingleStageDetector):
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
 
+    def add_pred_to_datasample(self, data_samples: list, results_list: list) -> list:
+        """As mmdet's, but oriented boxes stay ``RotatedBoxes``."""
+        for sample, instances in zip(data_samples, results_list):
+            sample.pred_instances = instances
+        return data_samples
+
 
 @torch.no_grad()
 def fold(model: nn.Module) -> nn.Module:

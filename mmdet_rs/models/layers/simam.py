@@ -25,7 +25,7 @@ class SimAM(nn.Module):
         values = x.float() if x.dtype == torch.float16 else x
         centred = values - values.mean((2, 3), keepdim=True)
         energy = centred * centred
-        positions = int(x.shape[2] * x.shape[3])
+        positions = x.shape[2] * x.shape[3]
         variance = energy.mean((2, 3), keepdim=True).float() * (positions / max(positions - 1, 1))
         gain = (0.25 / (variance + self.e_lambda)).to(energy.dtype)
         return x * (energy * gain).add_(0.5).sigmoid_().to(x.dtype)
