@@ -41,6 +41,7 @@ class _Views:
     extent: np.ndarray  # The rectangle around the box.
     visible: np.ndarray  # The extent, clipped to the field.
     cut: np.ndarray  # Whether the box comes close to a seam.
+    area: np.ndarray
 
     @classmethod
     def of(cls, parts: Sequence[tuple[Window, Objects]], scene_size: tuple[int, int], oriented: bool) -> "_Views":
@@ -53,17 +54,17 @@ class _Views:
         field, extent = fields[part], fit_boxes(objects.corners, oriented=False)
         margin = _MARGIN + _MARGIN_SHARE * (extent[:, 2:] - extent[:, :2])
         cut = ~_holds(field, extent + np.hstack([-margin, margin]))
-        return cls(objects, oriented, part, field, extent, _clip(extent, field), cut)
+        return cls(objects, oriented, part, field, extent, _clip(extent, field), cut, quad_area(objects.corners))
 
     def shapes(self, rows: np.ndarray | slice) -> np.ndarray:
         return self.objects.corners[rows] if self.oriented else self.extent[rows]
 
     def area_seen_by(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """The area of each box that another box should match: if that one is cut, only what both windows see."""
-        area = quad_area(self.objects.corners[rows])
-        seen = _clip(self.visible[rows], self.field[others])
-        partly = self.cut[others] & (seen != self.extent[rows]).any(1)
-        seen = to_corners(seen[partly]) if self.oriented else seen[partly]
+        area, partly = self.area[rows], np.flatnonzero(self.cut[others])
+        seen = _clip(self.visible[rows[partly]], self.field[others[partly]])
+        less = (seen != self.extent[rows[partly]]).any(1)
+        partly, seen = partly[less], to_corners(seen[less]) if self.oriented else seen[less]
         area[partly] *= box_iou(self.shapes(rows[partly]), seen, aligned=True, mode="iof")
         return area
 
@@ -205,7 +206,8 @@ def _join(views: _Views, pieces: np.ndarray, index: np.ndarray) -> np.ndarray:
         seen = shapely.intersection(shapely.polygons(views.objects.corners[pieces]), shapely.box(*fields.T))
         boxes = shapely.oriented_envelope(shapely.geometrycollections(seen, indices=index))
         solid = shapely.get_num_coordinates(boxes) == 5
-        corners[solid] = shapely.get_coordinates(boxes[solid]).reshape(-1, 5, 2)[:, :4]
+        rings = shapely.get_coordinates(boxes[solid]).reshape(-1, 5, 2)[:, :4]
+        corners[solid] = to_corners(fit_boxes(rings, oriented=True))  # GEOS's rings may run either way round.
     return corners
 
 

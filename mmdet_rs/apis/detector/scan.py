@@ -25,8 +25,9 @@ from .threads import map_ahead, read_ahead
 # A row's boxes are one table with these columns. Corners are in the window's pixels, at the scene's own resolution.
 FLIP, WINDOW, LABEL, SCORE, CORNERS, COLUMNS = 0, 1, 2, 3, slice(4, 12), 12
 _FLIPS = (1, 1), (-1, 1), (1, -1), (-1, -1)
-# Parts of a cut object score less than the whole, so scenes that need merging are searched down to this share.
-_PART_SCORE = 0.5
+# Parts of a cut object score less than the whole, so scenes that need merging are searched down to this share
+# of the threshold; but not below a floor, under which there is little but noise.
+_PART_SCORE, _PART_FLOOR = 0.5, 0.01
 # A batch that cannot be filled with images of its shape waits for this many batches of others.
 _PATIENCE = 6
 
@@ -144,7 +145,7 @@ def _row_tiles(planner: Planner, reader: RowReader, task: Task) -> Iterator[_Til
     assert task.plan and task.row is not None
     rows = task.plan.rows
     alone = len(rows) == len(rows[0].windows) == len(planner.flips) == 1
-    score = planner.score * (1 if alone else _PART_SCORE)
+    score = planner.score if alone else min(planner.score, max(planner.score * _PART_SCORE, _PART_FLOOR))
     for index, (window, (pixels, valid)) in enumerate(reader.read(rows[task.row])):
         if valid is None or valid.any():
             pixels = planner.card.scaling.apply(pixels, valid)

@@ -1,8 +1,8 @@
 """From many scenes to one output, on one process or many."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
@@ -120,24 +120,30 @@ class _Job:
 
     def run(self) -> _Share:
         """Do this process's rows, and finish the scenes that lie wholly among them."""
-        share, places = _Share(), {name: place for place, name in enumerate(self.images)}
-        with progress_bar(disable=not self.team.leads) as bar:
-            line = bar.add_task("Predicting", total=len(places))
-
-            def shown(tasks: Iterable[Task]) -> Iterator[Task]:
-                for task in tasks:
-                    rows, done = max(len(task.plan.rows), 1) if task.plan else 1, (task.row or 0) + 1
-                    # Count images; or the rows of a lone one.
-                    steps = rows if len(places) == 1 else 1
-                    bar.update(line, total=len(places) * steps, completed=(places[task.name] + done / rows) * steps)
-                    yield task
-
-            stream = shown(scan(self.detector.network, self.planner, self._tasks()))
+        share = _Share()
+        with closing(self._shown(scan(self.detector.network, self.planner, self._tasks()))) as stream:
             for name, tasks in groupby(stream, attrgetter("name")):
                 self._collect(name, tasks, share)
         if self.journal.reused:
             say(f"Resumed: {self.journal.reused:,} rows of windows were done already.")
         return share
+
+    def _shown(self, tasks: Iterable[Task]) -> Generator[Task, None, None]:
+        """Count images in a progress bar; or the rows of a lone one, if it has several."""
+        places = {name: place for place, name in enumerate(self.images)}
+        with ExitStack() as stack:
+            bar = None
+            for task in tasks:
+                rows, done = max(len(task.plan.rows), 1) if task.plan else 1, (task.row or 0) + 1
+                steps = rows if len(places) == 1 else 1
+                if bar is None and self.team.leads and len(places) * steps > 1:
+                    bar = stack.enter_context(progress_bar())
+                    bar.add_task("Predicting", total=len(places) * steps)
+                if bar:
+                    bar.update(bar.task_ids[0], completed=(places[task.name] + done / rows) * steps)
+                yield task
+            if bar:  # The last rows may have been other processes'.
+                bar.update(bar.task_ids[0], completed=bar.tasks[0].total)
 
     def _tasks(self) -> Iterator[Task]:
         for place, (name, path) in enumerate(self.images.items()):
