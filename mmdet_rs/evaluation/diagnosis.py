@@ -1,6 +1,7 @@
 """Why AP50 is not 1: the kind of each error, and what mending each kind would gain.
 
-The method follows TIDE (Bolya et al., 2020).
+The method follows TIDE (Bolya et al., 2020). Low scores are added: a detector run for AP puts a faint box on nearly
+everything, so that TIDE's misses seem to cost nothing even where most objects are lost at any usable threshold.
 """
 
 from enum import IntEnum
@@ -14,13 +15,18 @@ LOOSE_IOU = 0.1
 
 
 class Error(IntEnum):
-    """A false detection is of the first kind that fits it. A miss is an object that no other error explains."""
+    """A false detection is of the first of the four kinds that fits it.
+
+    An object that is not found at the threshold, and that no false detection explains, has a low score if a fainter
+    detection finds it, and is otherwise a miss.
+    """
 
     DUPLICATE = 0
     WRONG_CLASS = 1
     LOOSE = 2
     FALSE_ALARM = 3
     MISS = 4
+    LOW_SCORE = 5
 
 
 class Diagnosis:
@@ -72,7 +78,9 @@ class Diagnosis:
         """How many errors of each kind there are."""
         counts = np.bincount(self.errors[self.kept & (self.errors >= 0)], minlength=len(Error))
         explained = self.attempts(self.kept & self.of_kind(Error.WRONG_CLASS, Error.LOOSE), self.missed)
-        counts[Error.MISS] = self.missed.sum() - len(explained)
+        lost = self.missed.copy()
+        lost[self.targets[explained]] = False
+        counts[Error.MISS], counts[Error.LOW_SCORE] = np.bincount(self.finders[lost] >= 0, minlength=2)
         return dict(zip(Error, counts.tolist()))
 
     def gains(self) -> dict[Error, float]:
@@ -105,6 +113,9 @@ class Diagnosis:
             unfound[self.targets[self.attempts(self.of_kind(Error.WRONG_CLASS, Error.LOOSE), unfound)]] = False
             left = positives - matcher.count(matcher.objects.labels[unfound])
             return np.where((left == 0) & (positives > 0), 1.0, matcher.curves(self.outcomes, left).ap)
+        if kind == Error.LOW_SCORE:  # Hits under the threshold rise to it, past the other faint detections.
+            order = np.lexsort((~self.kept & (self.outcomes != HIT), matcher.found.labels))
+            return matcher.curves(self.outcomes[order], positives).ap
         # The best attempt at an object that nothing found becomes a hit; the other errors of the kind vanish.
         outcomes, labels = self.outcomes.copy(), matcher.found.labels.copy()
         mended = self.attempts(self.of_kind(kind), unfound)

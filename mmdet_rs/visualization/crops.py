@@ -77,7 +77,7 @@ def _false_detections(diagnosis: Diagnosis, *kinds: Error) -> list[Crop]:
     rows = np.flatnonzero(diagnosis.of_kind(*kinds) & diagnosis.kept)
     crops = []
     for row in _spread(rows[np.argsort(-matcher.found.scores[rows], kind="stable")], matcher.found):
-        detail = "nothing labelled"
+        detail = "no label fits"
         if diagnosis.errors[row] == Error.WRONG_CLASS:
             detail = f"labelled {matcher.classes[matcher.objects.labels[diagnosis.targets[row]]]}"
         elif diagnosis.errors[row] == Error.LOOSE:
@@ -103,19 +103,20 @@ def _crop(diagnosis: Diagnosis, boxes: Boxes, row: int, style: str, detail: str)
     place = f"{scene.name} at {centre[0]:.0f}, {centre[1]:.0f}"
     crop = Crop(index, matcher.classes[boxes.labels[row]], detail, place, Window(*map(int, (*origin, *size))))
     for name, others, shown in ("label", matcher.objects, True), ("found", matcher.found, diagnosis.kept):
-        near = others[np.flatnonzero((others.scenes == index) & shown)].corners
-        near = near[((near.max(1) > origin) & (near.min(1) < origin + size)).all(1)]
-        closest = np.argsort(np.abs(near.mean(1) - centre).sum(1))[:_MOST_NEIGHBOURS]
-        crop.outlines += [(name, outline) for outline in near[closest]]
+        near = others[np.flatnonzero((others.scenes == index) & shown)]
+        near = near[np.flatnonzero(((near.corners.max(1) > origin) & (near.corners.min(1) < origin + size)).all(1))]
+        near = near[np.argsort(np.abs(near.centres - centre).sum(1))[:_MOST_NEIGHBOURS]]
+        styles = [name if counts else f"{name} ignored" for counts in near.counted]
+        crop.outlines += zip(styles, near.corners)
     crop.outlines.append((f"{style} focus", corners))
     return crop
 
 
 def _add_pictures(scene: Scene, crops: list[Crop]) -> None:
-    """Scores need no images, so a crop whose image is absent or damaged shows its boxes alone."""
+    """Scores need neither images nor OpenCV, so a crop whose image cannot be read shows its boxes alone."""
     if scene.path is None:
         return
-    with suppress(UserError, OSError), Raster(scene.path) as raster:
+    with suppress(UserError, OSError, ImportError), Raster(scene.path) as raster:
         scaling = fit_scaling([raster])
         for crop in crops:
             left, top, right, bottom = crop.window.bounds

@@ -6,7 +6,6 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -42,6 +41,8 @@ def read_rgb(
 
 def draw_objects(rgb: np.ndarray, objects: Objects, classes: Sequence[str]) -> np.ndarray:
     """A copy of an RGB picture with outlines and a legend. Boxes get captions while they are few enough to read."""
+    import cv2
+
     canvas = np.array(rgb, np.uint8, order="C")
     objects = objects[np.isfinite(objects.corners).all((1, 2))]
     side = max(canvas.shape[:2])

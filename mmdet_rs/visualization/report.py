@@ -24,6 +24,11 @@ _ERRORS = {
         "A labelled object that nothing was detected on.",
         "Check the misses below for wrong labels. If they are small, train at a finer resolution.",
     ),
+    Error.LOW_SCORE: (
+        "Low scores",
+        "An object found only below the threshold.",
+        "Train for longer, and add examples of the weakest classes.",
+    ),
     Error.FALSE_ALARM: (
         "False alarms",
         "A detection where nothing is labelled.",
@@ -148,7 +153,7 @@ def _matrix(diagnosis: Diagnosis) -> dict[str, Any]:
 
 
 def _counts(diagnosis: Diagnosis) -> dict[str, Any]:
-    """Objects found against objects labelled, image by image."""
+    """Objects detected against objects labelled, image by image."""
     matcher = diagnosis.matcher
     labelled, found = (
         np.bincount(boxes.scenes[rows], minlength=len(matcher.scenes))
@@ -160,8 +165,8 @@ def _counts(diagnosis: Diagnosis) -> dict[str, Any]:
     spots = {row[1:]: row[0] for row in rows}
     spots = dict(list(spots.items())[:_MOST_DOTS])
     x = Axis.covering("Labelled", [labelled.max(initial=1), found.max(initial=1)], integer=True)
-    chart = Chart("Each dot is an image", x, Axis("Found", x.ticks)).line(x.ticks, x.ticks, "equal counts", "guide")
-    notes = [f"{name}: {spot[0]:,} labelled, {spot[1]:,} found" for spot, name in spots.items()]
+    chart = Chart("Each dot is an image", x, Axis("Detected", x.ticks)).line(x.ticks, x.ticks, "equal counts", "guide")
+    notes = [f"{name}: {spot[0]:,} labelled, {spot[1]:,} detected" for spot, name in spots.items()]
     return {
         "chart": chart.scatter([spot[0] for spot in spots], [spot[1] for spot in spots], notes),
         "found": int(found.sum()),

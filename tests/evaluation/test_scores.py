@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmdet_rs.common.errors import UserError
-from mmdet_rs.evaluation import evaluate
+from mmdet_rs.evaluation import evaluate, matching
 from mmdet_rs.formats.records import Collection, Scene
 from tests.evaluation.helpers import boxes, collection, lattice, pycocotools_curves
 
@@ -53,6 +53,40 @@ def test_scores_equal_pycocotools_with_ties_crowds_and_empty_classes(protocol, o
         assert [band[key] for band in scores["per_size"].values()] == list(map(close_to, values.T[1:]))
         for label, name in enumerate(CLASSES):
             assert scores["per_class"].get(name, {}).get(key) == close_to(values[..., label, 0])
+
+
+@pytest.mark.parametrize("oriented", [False, True])
+@settings(max_examples=15)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_dota_equals_the_voc_procedure_written_out_with_shapely(oriented, seed):
+    rng = np.random.default_rng(seed)
+    truth = np.hstack([rng.uniform(0, 40, (12, 2)), rng.uniform(15, 30, (12, 2)), rng.uniform(-2, 2, (12, 1))])
+    guesses = truth[rng.integers(12, size=30)] + rng.normal(size=(30, 5)) * [2, 2, 2, 2, 0.2]
+    objects = boxes(truth, difficult=(rng.random(12) < 0.3) & (np.arange(12) > 0))
+    found = boxes(guesses, 0, np.linspace(0.9, 0.1, 30))
+
+    def outlines(corners):
+        return shapely.polygons(corners) if oriented else shapely.box(*corners.min(1).T, *corners.max(1).T + 1)
+
+    hits, taken, targets = [], set(), outlines(objects.corners)
+    for outline in outlines(found.corners):
+        overlaps = shapely.area(outline & targets) / shapely.area(outline | targets)
+        best = overlaps.argmax() if overlaps.max() > 0.5 else None
+        if best is None or not objects.difficult[best]:
+            hits.append(best is not None and best not in taken)
+            taken.add(best)
+    precision, recall = np.cumsum(hits) / np.arange(1, len(hits) + 1), np.cumsum(hits) / (~objects.difficult).sum()
+    expected = np.mean([precision[recall >= point].max(initial=0) for point in np.arange(0, 1.1, 0.1)])
+    assert evaluate(collection(objects), collection(found), "dota", oriented).to_dict()["AP50"] == pytest.approx(
+        expected
+    )
+
+
+def test_threads_and_chunks_change_nothing(monkeypatch):
+    labels, detections = random_case(1, stated_areas=True)
+    whole = evaluate(labels, detections, "coco").to_dict()
+    monkeypatch.setattr(matching, "_CHUNK", 7)
+    assert evaluate(labels, detections, "coco").to_dict() == whole
 
 
 def test_ranked_hit_false_hit_gives_the_worked_values():

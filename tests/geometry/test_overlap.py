@@ -125,6 +125,20 @@ def test_pairs_come_whole_across_batches_and_keep_groups_apart(monkeypatch):
     assert sorted(zip(i, j)) == [tuple(pair) for pair in expected]
 
 
+@given(seeds, st.sampled_from([33, 257, 2100]), st.sampled_from([1, 3, 500]), st.sampled_from([0, 0.4]))
+def test_a_deep_tree_finds_the_pairs_that_brute_force_does(seed, count, groups, least):
+    rng = np.random.default_rng(seed)
+    a, b = random_boxes(rng, 40, 4, 300), random_boxes(rng, count, 4, 300)
+    b[:2] = [-1e9, -1e9, 1e9, 1e9], [np.nan] * 4
+    groups_a, groups_b = rng.integers(-1, groups + 1, 40), rng.integers(groups, size=count)
+    shared = (np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])).clip(0).prod(2)
+    wanted = (shared > least * (a[:, 2:] - a[:, :2]).prod(1)[:, None]) & (groups_a[:, None] == groups_b)
+    tree = overlap.BoxTree(overlap.tabulate(b, groups_b))
+    i, j, areas = overlap.join_pairs(list(tree.overlaps(overlap.tabulate(a, groups_a), least)))
+    assert sorted(zip(i, j)) == list(zip(*wanted.nonzero()))
+    np.testing.assert_allclose(areas, shared[i, j])
+
+
 @every_nms
 @given(seeds, st.sampled_from([4, 5]), st.sampled_from([0.01, 0.1, 0.5]), st.sampled_from([20, 200]))
 def test_nms_equals_greedy_search_with_shapely(suppress, seed, columns, threshold, field):

@@ -86,21 +86,21 @@ def evaluate(
         from ..detector import Detector
 
         detector = weights if isinstance(weights, Detector) else Detector(weights, config, device, fp32)
-        chosen = choose(detector.card.oriented if oriented is None else oriented).with_images()
+        kind = detector.card.oriented if oriented is None else oriented
+        chosen = choose(kind).with_images()
         _announce(chosen, folder)
         if chosen.labelled and not (split or subset or chosen.split):
             say("Scoring every image. If the model was trained on them, --split val gives the part that was held out.")
         chosen, found = detect(detector, chosen, options)
+        if folder and not chosen.labelled:
+            _write_submission(found, folder, kind)
+            return None
 
-    name = "" if not isinstance(source, str | Path) else _short(source)
-    if not chosen.labelled:
-        assert folder
-        _write_submission(found, folder, found.oriented if oriented is None else oriented)
-        return None
     scores = evaluation.evaluate(chosen.labels, found, rules, oriented)
     scores.split, scores.subset_of = chosen.split, chosen.subset_of
     scores.notes += chosen.notes
     if folder:
+        name = _short(source) if isinstance(source, str | Path) else ""
         history = training_history(weights) if history is None else history
         _write_results(scores, folder, name, _short(chosen.labels.source), history)
         if rules.name == "dota" and found.format != "submission":

@@ -3,14 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from ...common.errors import UserError
-from ...formats import SPLITS, Collection, Objects, Scene
+from ...formats import SPLITS, Collection, Scene
 from ...formats.detections import SceneFinder
-from ...formats.entries import Entry
 from ...formats.text import read_text
 from ...raster import find_images
 from ...tiling.split import select_split
@@ -82,9 +80,9 @@ def _pick(labels: Collection, subset: str | Path | Sequence[str]) -> list[Scene]
         file, names = str(subset), read_text(str(subset)).split("\n")
     else:
         raise UserError(f"{subset}: no such file or folder; give --subset a list of image names, one a line")
-    finder, nothing = SceneFinder(labels.scenes), Objects.of()
+    finder = SceneFinder(labels.scenes)
     chosen = {
-        finder.find(Entry(file, name, nothing, np.array([line])))
+        finder.index(name, partial("{}:{}".format, file, line))
         for line, name in enumerate(map(str.strip, names), 1)
         if name and not name.startswith("#")
     }
