@@ -13,6 +13,6 @@ for stack in "${stacks[@]}"; do
     echo "== $stack"
     if [[ pyproject.toml -nt $folder.done ]]; then
         bash tools/make_stack.sh "$stack" "$folder" && touch "$folder.done"
-    fi && "$folder/bin/python" -m pytest "$@" || failed+=("$stack")
+    fi && OMP_NUM_THREADS=1 "$folder/bin/python" -m pytest --numprocesses auto "$@" || failed+=("$stack")
 done
 ((${#failed[@]} == 0)) || { echo "Failed on: ${failed[*]}" >&2 && exit 1; }
