@@ -12,10 +12,11 @@ from torch import Tensor
 
 from ..common.errors import UserError
 from . import mmcv_backend, torch_backend
-from .spec import Spec, check, pair
+from .spec import Spec, check, layout_of, pair
 
 BACKENDS = ("cpu", "triton", "mmcv", "torch")
 Backend = Callable[[Tensor, Tensor, Tensor, Tensor | None, Spec], Tensor]
+_is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling  # torch before 2.3
 
 
 def deform_conv2d(
@@ -68,6 +69,16 @@ def deform_conv2d_packed(
     """
     spec = _spec(weight, stride, padding, dilation, groups, deform_groups, logits=True)
     return _run(x, {"field": (field, 3)}, weight, bias, spec, backend)
+
+
+def is_captured(x: Tensor) -> bool:
+    """Whether operators are being recorded as a graph, which has no place for our kernels."""
+    return _is_compiling() or torch.jit.is_tracing() or type(x).__name__ in ("FakeTensor", "FunctionalTensor")
+
+
+def check_backend(backend: str) -> None:
+    if backend != "auto" and backend not in BACKENDS:
+        raise UserError(f"deform_conv2d: unknown backend {backend!r}; choose from auto, {', '.join(BACKENDS)}")
 
 
 def choose_backend(device: torch.device | str) -> str:
@@ -126,7 +137,7 @@ def _spec(
     deform_groups: int,
     logits: bool,
 ) -> Spec:
-    if weight.dim() != 4:
+    if weight.dim() != 4 or (not torch.jit.is_tracing() and 0 in weight.shape):
         raise UserError(f"deform_conv2d: weight has shape {tuple(weight.shape)}; give (out, in, height, width)")
     kernel = int(weight.shape[2]), int(weight.shape[3])
     pairs = pair(stride, "stride"), pair(padding, "padding", least=0), pair(dilation, "dilation")
@@ -146,12 +157,13 @@ def _autocast_dtype(device_type: str) -> torch.dtype | None:
 def _run(
     x: Tensor, maps: dict[str, tuple[Tensor, int]], weight: Tensor, bias: Tensor | None, spec: Spec, backend: str
 ) -> Tensor:
-    if backend != "auto" and backend not in BACKENDS:
-        raise UserError(f"deform_conv2d: unknown backend {backend!r}; choose from auto, {', '.join(BACKENDS)}")
+    check_backend(backend)
+    if _is_compiling() and backend != "torch":  # the kernels work on addresses, which torch.compile cannot follow
+        return torch.compiler.disable(_run)(x, maps, weight, bias, spec, backend)
     low = _autocast_dtype(x.device.type)
     if low is not None and x.dtype != torch.float64:
         x, weight = x.to(low), weight.to(low)
-    tracing = torch.jit.is_tracing() or torch.onnx.is_in_onnx_export() or type(x).__name__ == "FakeTensor"
+    tracing = is_captured(x)
     if not tracing:
         check(x, weight, bias, spec, maps)
     if tracing or x.shape[0] == 0:
@@ -162,7 +174,4 @@ def _run(
         parts = [tensor for tensor, _ in maps.values()]
         field = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         out = _load(backend)(x, field, weight, None if bias is None else bias.to(x.dtype), spec)
-    if tracing:
-        return out
-    channels_last = x.stride(1) == 1 and x.shape[1] > 1
-    return out.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+    return out if tracing else out.contiguous(memory_format=layout_of(x))

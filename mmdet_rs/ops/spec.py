@@ -31,6 +31,10 @@ class Spec(NamedTuple):
     def taps(self) -> int:
         return self.kernel[0] * self.kernel[1]
 
+    def numbers(self) -> tuple[int, ...]:
+        """What decides where the samples lie, as kernels take it."""
+        return *self.kernel, *self.stride, *self.padding, *self.dilation, int(self.deform_groups), self.logits
+
     def output_size(self, x: Tensor) -> Pair:
         height, width = (
             (side + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
@@ -84,8 +88,10 @@ def check(x: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec, maps: dict
     for name, (tensor, per_tap) in maps.items():
         shapes[name] = tensor, (x.shape[0], per_tap * spec.deform_groups * spec.taps, *size)
     for name, (given, shape) in shapes.items():
-        if given is None:
+        if given is None and name == "bias":
             continue
+        if not isinstance(given, Tensor):
+            raise UserError(f"deform_conv2d: {name} is {type(given).__name__}; give a tensor of shape {shape}")
         if given.shape != shape:
             raise UserError(
                 f"deform_conv2d: {name} has shape {tuple(given.shape)}; x of shape {tuple(x.shape)} needs {shape} "
@@ -111,6 +117,11 @@ def dense(x: Tensor, field: Tensor) -> tuple[Tensor, Tensor]:
     return x.contiguous(memory_format=torch.channels_last), field
 
 
-def field_steps(field: Tensor) -> Pair:
-    """The distances, in elements, between the channels of a dense field and between its positions."""
-    return (field.shape[2] * field.shape[3], 1) if field.is_contiguous() else (1, field.shape[1])
+def steps(tensor: Tensor) -> Pair:
+    """The distances, in elements, between the channels of a dense map and between its positions."""
+    return (tensor.shape[2] * tensor.shape[3], 1) if tensor.is_contiguous() else (1, tensor.shape[1])
+
+
+def layout_of(x: Tensor) -> torch.memory_format:
+    """The layout that the output takes from ``x``, which may be a slice of a larger map."""
+    return torch.channels_last if x.stride(1) == 1 and x.shape[1] > 1 else torch.contiguous_format

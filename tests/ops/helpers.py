@@ -1,9 +1,12 @@
-"""Inputs, and a reference that shares no code with the operator."""
+"""Inputs, comparisons, and a reference that shares no code with the operator."""
 
 import itertools
+from functools import cache, partial
 
 import torch
 from torch.nn.modules.utils import _pair
+
+from mmdet_rs.ops import deform_conv2d, deform_conv2d_packed
 
 NAMES = "output", "x", "offset", "mask", "weight", "bias"
 CASES = {
@@ -20,6 +23,8 @@ CASES = {
     "one-pixel": dict(size=(1, 1), spread=0.5),
     "no-offsets": dict(spread=0.0),
     "far-offsets": dict(spread=6.0),
+    "deep": dict(channels=150, out=70, size=(4, 5), batch=1),
+    "many-positions": dict(channels=4, out=5, size=(19, 23), batch=3),
 }
 
 
@@ -54,6 +59,31 @@ def assert_agree(found, expected, tolerance=2e-5):
         torch.testing.assert_close(
             a.cpu().double(), b.double(), rtol=0, atol=tolerance * scale, msg=lambda text, name=name: f"{name}: {text}"
         )
+
+
+def with_backend(backend):
+    return partial(deform_conv2d, backend=backend)
+
+
+def packed(backend):
+    """``deform_conv2d_packed`` behind the arguments of ``deform_conv2d``."""
+
+    def function(x, offset, mask, weight, bias, **options):
+        field = torch.cat([offset, mask.logit()], dim=1).contiguous(memory_format=torch.channels_last)
+        return deform_conv2d_packed(x, field, weight, bias, **options, backend=backend)
+
+    return function
+
+
+def channels_last(tensors):
+    return [t.contiguous(memory_format=torch.channels_last) if t.dim() == 4 else t for t in tensors]
+
+
+@cache
+def defined(case, dtype=torch.float32):
+    """A case's tensors and options, and its output and gradients by the definition."""
+    tensors, options = draw(dtype=dtype, **CASES[case])
+    return tensors, options, differentiate(by_definition, [t.double() for t in tensors], options)
 
 
 def by_definition(x, offset, mask, weight, bias, stride, padding, dilation, groups, deform_groups):

@@ -5,12 +5,26 @@ from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from ...ops import batch_norm_act
 from .deform import FastDCNv2
 
 NORM = {"type": "BN", "eps": 0.001, "momentum": 0.03}
 
 
-class Conv(ConvModule):
+class FastConvModule(ConvModule):
+    """mmcv's ``ConvModule``, whose normalisation and activation are one step when it trains on a CPU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if (
+            not (self.training and self.with_norm)
+            or self.order != ("conv", "norm", "act")
+            or self.with_explicit_padding
+        ):
+            return super().forward(x)
+        return batch_norm_act(self.conv(x), self.norm, self.activate if self.with_activation else None)
+
+
+class Conv(FastConvModule):
     """Convolution, batch normalisation and activation.
 
     A deformable block adds its input to its output where their shapes agree.
@@ -57,7 +71,7 @@ class RepConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.point is None:
             return self.wide(x)
-        return self.wide.activate(self.wide.norm(self.wide.conv(x)) + self.point(x))
+        return self.wide.activate(batch_norm_act(self.wide.conv(x), self.wide.norm) + self.point(x))
 
     @torch.no_grad()
     def fold(self) -> None:

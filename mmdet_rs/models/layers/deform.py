@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from mmdet.registry import MODELS
+from mmengine.registry import MODELS as ROOT_MODELS
 from torch import Tensor, nn
 
 from ...ops import deform_conv2d_packed
+from ...ops.dispatch import check_backend
 from ...ops.spec import check_groups, pair
 
 
+@ROOT_MODELS.register_module()  # where mmcv's layers are, so that it is found under any scope
 @MODELS.register_module()
 class FastDCNv2(nn.Module):
     """A modulated deformable convolution that predicts its own offsets and masks.
@@ -36,6 +38,7 @@ class FastDCNv2(nn.Module):
         backend: str = "auto",
     ) -> None:
         super().__init__()
+        check_backend(backend)
         check_groups(in_channels, out_channels, groups, deform_groups)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.kernel_size, self.stride = pair(kernel_size, "kernel_size"), pair(stride, "stride")
@@ -67,11 +70,3 @@ class FastDCNv2(nn.Module):
         names = "kernel_size", "stride", "padding", "dilation", "groups", "deform_groups", "backend"
         settings = ", ".join(f"{name}={getattr(self, name)}" for name in names)
         return f"{self.in_channels}, {self.out_channels}, {settings}, bias={self.bias is not None}"
-
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
-        # Early mmdetection checkpoints keep the offset convolution beside the layer: conv2 and conv2_offset.
-        for name in ("weight", "bias"):
-            old, new = f"{prefix[:-1]}_offset.{name}", f"{prefix}conv_offset.{name}"
-            if old in state_dict and new not in state_dict:
-                state_dict[new] = state_dict.pop(old)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -1,8 +1,7 @@
 """The CPU backend's autograd function: it samples a cache-sized chunk of columns, then multiplies it."""
 
-import ctypes
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,12 +9,14 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ...common.errors import UserError
-from ..spec import Spec, dense, exact_dtype, field_steps
-from . import kernels, threads
+from ..spec import Spec, dense, exact_dtype, layout_of, steps
+from . import threads
+from .job import Job
 from .products import products
 
 THREAD_BYTES = 2 << 20  # each thread's part of a chunk of columns
 LEAST_ROWS = 1024  # oneDNN repacks the weight for every product, which a shorter chunk would not repay
+FUSED_ROWS = 72  # positions that a thread samples before it multiplies them
 MOST_SUMS = 16  # private copies of one image's gradient
 
 # glibc hands freed memory back to the system until it has seen a larger block freed (32 MB at most; see
@@ -33,17 +34,20 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor.permute(0, 2, 3, 1).contiguous().view(-1, tensor.shape[1])
 
 
+def _job(x: Tensor, field: Tensor, spec: Spec) -> Job:
+    """The part of a job that every chunk shares."""
+    _, channels, height, width = x.shape
+    sizes = height, width, channels, field.shape[3], field.shape[2] * field.shape[3], *spec.numbers(), *steps(field)
+    return Job(*sizes)._replace(x=x, field=field)
+
+
 class _Sampler:
     """Cuts a convolution into chunks, each of several whole images or part of one, and runs a kernel on them."""
 
-    def __init__(self, kernel: Callable[[Any], None], x: Tensor, field: Tensor, spec: Spec) -> None:
-        self.kernel = kernels.compiled(kernel, *(str(tensor.dtype).removeprefix("torch.") for tensor in (x, field)))
-        self.x, self.field, self.threads = x, field, torch.get_num_threads()
-        self.batch, channels, height, width = x.shape
-        self.positions = field.shape[2] * field.shape[3]
-        settings = *spec.kernel, *spec.stride, *spec.padding, *spec.dilation, spec.deform_groups, spec.logits
-        self.sizes = height, width, channels, field.shape[3], self.positions, *settings, *field_steps(field)
-
+    def __init__(self, kernel: str, x: Tensor, field: Tensor, spec: Spec) -> None:
+        self.kernel, self.job = kernel, _job(x, field, spec)
+        self.batch, self.positions, self.threads = len(x), self.job.positions, torch.get_num_threads()
+        channels = x.shape[1]
         most = max(self.threads * THREAD_BYTES // (spec.taps * channels * x.element_size()), LEAST_ROWS)
         self.images = _even_step(self.batch, max(most // self.positions, 1))
         if self.images > self.threads:
@@ -65,29 +69,53 @@ class _Sampler:
         """Into how many pieces to cut each image, to keep the threads busy."""
         return math.ceil(self.threads / len(images))
 
-    def run(self, images: range, rows: slice, pieces: int, columns: Tensor, *gradients: Tensor) -> None:
-        counter = ctypes.c_int64(0)
-        addresses = [tensor.data_ptr() for tensor in (self.x, self.field, columns, *gradients)]
-        addresses += [0] * (3 - len(gradients))
-        tasks = min(self.threads, len(images) * pieces)
-        chunk = images.start, len(images), rows.start % self.positions, len(columns) // len(images), pieces, tasks
-        job = kernels.Job(ctypes.addressof(counter), *addresses, *chunk, *self.sizes)  # type: ignore[arg-type,call-arg]
-        threads.run(self.kernel, (ctypes.c_int64 * len(job))(*job), tasks)
+    def run(self, images: range, rows: slice, pieces: int, columns: Tensor, **gradients: Tensor) -> None:
+        job = self.job._replace(
+            image=images.start,
+            images=len(images),
+            first=rows.start % self.positions,
+            length=len(columns) // len(images),
+            pieces=pieces,
+            tasks=min(self.threads, len(images) * pieces),
+            columns=columns,
+        )
+        threads.run(self.kernel, job._replace(**gradients))
+
+
+def _forward_in_chunks(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec, out: Tensor) -> None:
+    sampler, product, out_rows = _Sampler("kernels.gather", x, field, spec), products(weight, spec), _rows(out)
+    for images in sampler.runs():
+        for rows, columns in sampler.chunks(images):
+            sampler.run(images, rows, sampler.pieces(images), columns)
+            product.forward(columns, bias, out_rows[rows])
+
+
+def _forward_fused(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec, out: Tensor) -> None:
+    job, count = _job(x, field, spec), torch.get_num_threads()
+    tasks = count * math.ceil(len(x) * job.positions / (FUSED_ROWS * count))  # an equal number for each thread
+    length = 6 * math.ceil(job.positions / math.ceil(tasks / len(x)) / 6)  # whole tiles
+    pieces, columns = math.ceil(job.positions / length), x.new_empty(count, length, spec.taps * job.channels)
+    channel_step, position_step = steps(out)
+    job = job._replace(length=length, pieces=pieces, tasks=len(x) * pieces, outputs=len(weight))
+    job = job._replace(out_channel_step=channel_step, out_position_step=position_step)
+    bias = x.new_zeros(len(weight)) if bias is None else bias.contiguous()
+    threads.run("fused.convolve", job._replace(columns=columns, weight=_rows(weight), bias=bias, out=out))
+
+
+def _can_fuse(x: Tensor, spec: Spec) -> bool:
+    """Where our own product is the faster. oneDNN has better ones for bfloat16 and for fewer registers."""
+    return x.dtype == torch.float32 and spec.groups == 1 and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
+        fuse = _can_fuse(x, spec)
+        layout = layout_of(x) if fuse else torch.channels_last
+        out = torch.empty(len(x), len(weight), *field.shape[2:], dtype=x.dtype, device=x.device, memory_format=layout)
         ctx.save_for_backward(x, field, weight)
         ctx.spec = spec
-        sampler, product = _Sampler(kernels.gather, x, field, spec), products(weight, spec)
-        shape = len(x), len(weight), *field.shape[2:]
-        out = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
-        out_rows = _rows(out)
-        for images in sampler.runs():
-            for rows, columns in sampler.chunks(images):
-                sampler.run(images, rows, sampler.pieces(images), columns)
-                product.forward(columns, bias, out_rows[rows])
+        (_forward_fused if fuse else _forward_in_chunks)(*dense(x, field), weight, bias, spec, out)
         return out
 
     @staticmethod
@@ -95,8 +123,8 @@ class _Convolution(torch.autograd.Function):
     @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, field, weight = ctx.saved_tensors
-        x, field = dense(x, field)  # saved-tensor hooks may hand back another layout
-        sampler, product = _Sampler(kernels.scatter, x, field, ctx.spec), products(weight, ctx.spec)
+        x, field = dense(x, field)
+        sampler, product = _Sampler("kernels.scatter", x, field, ctx.spec), products(weight, ctx.spec)
         exact, grad_rows = exact_dtype(x.dtype), _rows(grad)
         grad_x, grad_field = torch.empty_like(x), torch.empty_like(field)
         grad_images = _rows(grad_x).view(len(x), -1)
@@ -107,7 +135,7 @@ class _Convolution(torch.autograd.Function):
             spare_sums = sums.new_zeros(pieces - 1, *sums.shape)
             for rows, room in sampler.chunks(images):
                 columns = product.columns_gradient(grad_rows[rows], room)
-                sampler.run(images, rows, pieces, columns, grad_field, sums, spare_sums)
+                sampler.run(images, rows, pieces, columns, grad_field=grad_field, sums=sums, spare_sums=spare_sums)
                 if ctx.needs_input_grad[2]:
                     grad_weight.view(len(weight), -1).add_(product.weight_gradient(grad_rows[rows], columns))
             for spare in spare_sums:
@@ -124,4 +152,4 @@ def convolve(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec
         return convolve(x.float(), field, weight.float(), None if bias is None else bias.float(), spec).half()
     if field.dtype != x.dtype:
         field = field.to(exact_dtype(x.dtype))
-    return _Convolution.apply(*dense(x, field), weight, bias, spec)
+    return _Convolution.apply(x, field, weight, bias, spec)

@@ -6,64 +6,25 @@ A neighbour outside the image gets a share of zero and an index inside it, so no
 """
 
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numba import cfunc, njit, types
 
-from ...common.jit import jit
-from .lanes import WIDTH, advance, claim, get, load, put, real, scratch, store, totals, zeros
+from .job import Job
+from .lanes import WIDTH, advance, claim, full, get, load, part, put, real, scratch, sigmoid, store, totals
 
-BLOCK = 144
+BLOCK = 9 * WIDTH
 # The rows of a plan. SHARE and DOT have four each, for the upper left, upper right, lower left and lower right.
 Y, X, MASK, UPPER, LOWER, LEFT, RIGHT = (row * BLOCK for row in range(7))
 SHARE, DOT, PLAN_SIZE = 7 * BLOCK, 11 * BLOCK, 15 * BLOCK
 # The rows of its indices: four of pixels, then where the field holds the offsets and the mask.
 OFFSET_AT, MASK_AT, INDEX_SIZE = 4 * BLOCK, 5 * BLOCK, 6 * BLOCK
 
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
-STORAGE = {"bfloat16": types.int16, "float32": types.float32, "float64": types.float64}
-part = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
 
-
-class Job(NamedTuple):
-    """All that the threads need for one chunk of columns, as 64-bit words. The first seven are addresses.
-
-    A chunk is ``length`` positions from ``first`` on, in each of ``images`` images from ``image`` on. Each image's
-    positions are cut into ``pieces``, and the pieces are dealt out as ``tasks``, which threads claim by ``counter``.
-    """
-
-    counter: Any
-    x: Any
-    field: Any
-    columns: Any
-    grad_field: Any
-    sums: Any  # (images, H, W, C): the gradient of x from each image's first piece
-    spare_sums: Any  # (pieces - 1, images, H, W, C): that from the others, so that no two threads add to one place
-    image: int
-    images: int
-    first: int
-    length: int
-    pieces: int
-    tasks: int
-    height: int
-    width: int
-    channels: int
-    out_width: int
-    positions: int
-    kernel_height: int
-    kernel_width: int
-    stride_y: int
-    stride_x: int
-    padding_y: int
-    padding_x: int
-    dilation_y: int
-    dilation_x: int
-    deform_groups: int
-    logits: int
-    field_channel_step: int
-    field_position_step: int
+@part
+def row_size(s: Job) -> int:
+    """The length of one position's samples, side by side."""
+    return s.kernel_height * s.kernel_width * s.channels
 
 
 @part
@@ -93,16 +54,8 @@ def _plan(plan: Any, index: Any, field: Any, s: Job, group: int, first: int, cou
 
     zero, one = real(plan, 0), real(plan, 1)
     if s.logits:
-        for i in range(count):
-            # exp(-logit) as a series for its 32nd root, since a call to libm would not vectorise.
-            t = plan[MASK + i] * real(plan, -1 / 32)
-            t = one if t > one else -one if t < -one else t
-            power = one
-            for term in range(8, 0, -1):
-                power = one + power * (t * real(plan, 1 / term))
-            for _ in range(5):
-                power *= power
-            plan[MASK + i] = one / (one + power)
+        for i in range(0, count, WIDTH):
+            store(plan, MASK + i, WIDTH, sigmoid(plan, load(plan, MASK + i, WIDTH)))
 
     height, width = real(plan, s.height), real(plan, s.width)
     for i in range(count):
@@ -196,9 +149,10 @@ def _scatter_block(
     """The reverse. The columns come in holding their gradient, and leave holding the samples, for the weight's."""
     depth = s.channels // s.deform_groups
     whole = depth - depth % WIDTH
+    zero = full(x, 0)
     for i in range(count):
         at, share = _four(index, i), _four(plan, SHARE + i)
-        dots = zeros(x), zeros(x), zeros(x), zeros(x)
+        dots = zero, zero, zero, zero
         for channel in range(0, whole, WIDTH):
             dots = _spread(x, at, share, channel, WIDTH, columns, i * s.channels, grad_x, dots)
         if whole < depth:
@@ -208,56 +162,51 @@ def _scatter_block(
     _field_gradient(plan, index, grad_field, s, count)
 
 
-def _worker(handle_block: Callable[..., None]) -> Any:
-    """A thread's loop: it claims tasks until none is left, and takes each through its blocks of samples."""
+@part
+def make_plan(s: Job) -> Any:
+    """Room on the stack for a plan and its indices."""
+    return scratch(real(s.x, 0), PLAN_SIZE), scratch(np.int64(0), INDEX_SIZE)
 
+
+def _walker(handle_block: Callable[..., None]) -> Any:
     @part
-    def work(s: Job) -> None:
-        plan, index = scratch(real(s.x, 0), PLAN_SIZE), scratch(np.int64(0), INDEX_SIZE)
-        taps, image_size = s.kernel_height * s.kernel_width, s.height * s.width * s.channels
-        units = s.images * s.pieces
+    def walk(plan: Any, index: Any, s: Job, image: int, first: int, length: int, columns: Any, sums: Any) -> None:
+        """Take ``length`` positions of one image through their blocks of samples."""
+        taps = s.kernel_height * s.kernel_width
+        field_start = image * s.positions * 3 * s.deform_groups * taps
+        field, grad_field = advance(s.field, field_start), advance(s.grad_field, field_start)
+        for start in range(0, length * taps, BLOCK):
+            count = BLOCK if start + BLOCK < length * taps else length * taps - start
+            for group in range(s.deform_groups):
+                _plan(plan, index, field, s, group, first * taps + start, count)
+                channel = group * (s.channels // s.deform_groups)
+                x = advance(s.x, image * s.height * s.width * s.channels + channel)
+                block = advance(columns, start * s.channels + channel)
+                handle_block(plan, index, s, count, x, block, advance(sums, channel), grad_field)
+
+    return walk
+
+
+def _worker(walk: Callable[..., None]) -> Callable[[Any], None]:
+    def work(job: Any) -> None:
+        """A thread's loop: it claims tasks until none is left."""
+        s = job[0]
+        plan, index = make_plan(s)
+        units, image_size = s.images * s.pieces, s.height * s.width * s.channels
         while True:
-            task = claim(s.counter)
+            task = claim(s.counters)
             if task >= s.tasks:
                 break
             for unit in range(task * units // s.tasks, (task + 1) * units // s.tasks):
                 image, piece = unit // s.pieces, unit % s.pieces
-                field_start = (s.image + image) * s.positions * 3 * s.deform_groups * taps
+                start, stop = s.length * piece // s.pieces, s.length * (piece + 1) // s.pieces
+                columns = advance(s.columns, (image * s.length + start) * row_size(s))
                 sums = advance(s.spare_sums, (piece - 1) * s.images * image_size) if piece else s.sums
-                last = s.length * (piece + 1) // s.pieces * taps
-                for start in range(s.length * piece // s.pieces * taps, last, BLOCK):
-                    count = BLOCK if start + BLOCK < last else last - start
-                    for group in range(s.deform_groups):
-                        _plan(plan, index, advance(s.field, field_start), s, group, s.first * taps + start, count)
-                        channel = group * (s.channels // s.deform_groups)
-                        x = advance(s.x, (s.image + image) * image_size + channel)
-                        columns = advance(s.columns, (image * s.length * taps + start) * s.channels + channel)
-                        grad_x, grad_field = (
-                            advance(sums, image * image_size + channel),
-                            advance(s.grad_field, field_start),
-                        )
-                        handle_block(plan, index, s, count, x, columns, grad_x, grad_field)
+                sums = advance(sums, image * image_size)
+                walk(plan, index, s, s.image + image, s.first + start, stop - start, columns, sums)
 
     return work
 
 
-_gather, _scatter = _worker(_gather_block), _worker(_scatter_block)
-
-
-def gather(job: Any) -> None:
-    _gather(job[0])
-
-
-def scatter(job: Any) -> None:
-    _scatter(job[0])
-
-
-@cache
-def compiled(kernel: Callable[[Any], None], x_type: str, field_type: str) -> Any:
-    """``gather`` or ``scatter`` as a C function of a ``Job``'s address, which threads can run without the GIL."""
-    x, field = STORAGE[x_type], STORAGE[field_type]
-    exact = types.float64 if x == types.float64 else types.float32
-    words = [types.CPointer(item) for item in (types.int64, x, field, x, field, exact, exact)]
-    words += [types.int64] * (len(Job._fields) - len(words))
-    signature = types.void(types.CPointer(types.NamedTuple(words, Job)))
-    return jit(compiler=partial(cfunc, signature), **OPTIONS)(kernel)
+sample = _walker(_gather_block)
+gather, scatter = _worker(sample), _worker(_walker(_scatter_block))

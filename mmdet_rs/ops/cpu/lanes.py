@@ -11,13 +11,15 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
 _INT32 = ir.IntType(32)
 _FUSE = ("contract",)
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": set(_FUSE)}
+part = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)  # a part of a kernel
 
 
 class Lanes(types.Type):
@@ -90,9 +92,15 @@ def claim(_: Any, counter: Any) -> Any:
     """Add one to a counter that threads share, and return its old value."""
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.atomic_rmw("add", args[0], ir.IntType(64)(1), "monotonic")
+        return builder.atomic_rmw("add", args[0], ir.IntType(64)(1), "acq_rel")
 
     return types.int64(counter), build
+
+
+@intrinsic
+def peek(_: Any, counter: Any) -> Any:
+    """A shared counter's value. Whatever a thread wrote before adding to it can be read afterwards."""
+    return types.int64(counter), lambda context, builder, signature, args: builder.load_atomic(args[0], "acquire", 8)
 
 
 @intrinsic(prefer_literal=True)
@@ -128,10 +136,20 @@ def put(_: Any, target: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def zeros(_: Any, source: Any) -> Any:
-    """Lanes of zeros, in the type that ``source`` is read as."""
-    lanes = Lanes(_real(source))
-    return lanes(source), lambda context, builder, signature, args: context.get_value_type(lanes)(None)
+def full(_: Any, source: Any, value: Any) -> Any:
+    """``value`` in every lane, in the type that ``source`` is read as."""
+    kind = _real(source)
+    return Lanes(kind)(source, kind), lambda context, builder, signature, args: _splat(builder, args[1])
+
+
+@intrinsic
+def if_positive(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, ``then if test > 0 else otherwise``."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.select(builder.fcmp_ordered(">", args[0], args[0].type(None)), args[1], args[2])
+
+    return test(test, test, test), build
 
 
 @intrinsic
@@ -190,4 +208,20 @@ def _define(operation: Any, instruction: str) -> None:
 
 
 _define(operator.add, "fadd")
+_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+@part
+def sigmoid(source: Any, logits: Any) -> Any:
+    """To within 1e-6, in ``source``'s type. The exponential is a series for its 32nd root, as libm's is scalar."""
+    one, minus_one = full(source, 1), full(source, -1)
+    t = logits * real(source, -1 / 32)
+    t = if_positive(t - one, one, if_positive(minus_one - t, minus_one, t))
+    power = full(source, 1 / 40320)
+    for factorial in (5040, 720, 120, 24, 6, 2, 1, 1):
+        power = power * t + real(source, 1 / factorial)
+    for _ in range(5):
+        power = power * power
+    return one / (one + power)

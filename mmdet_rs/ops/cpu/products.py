@@ -36,7 +36,8 @@ class ByConvolution:
         # With groups, a position's taps lie side by side as pixels, under a 1×K kernel of stride K.
         self.span = 1 if spec.groups == 1 else spec.taps
         self.weight = weight.view(len(weight), 1, self.span, -1).permute(0, 3, 1, 2)
-        self.settings = (1, self.span), (0, 0), (1, 1), False, (0, 0), spec.groups
+        # The dilation changes no value. Without it, torch on one thread hands a 1×1 kernel to that BLAS.
+        self.settings = (1, self.span), (0, 0), (2, 1), False, (0, 0), spec.groups
 
     def forward(self, columns: Tensor, bias: Tensor | None, out: Tensor) -> None:
         _as_map(out).copy_(torch.convolution(_as_map(columns, self.span), self.weight, bias, *self.settings))

@@ -5,12 +5,16 @@ milliseconds after every operator. Numba's would also abort in a forked loader w
 """
 
 import ctypes
+import struct
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
+
+from .job import Job, NormJob
 
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -24,13 +28,24 @@ def _openmp() -> Callable[..., None] | None:
     return launch
 
 
-def run(kernel: Any, job: Any, tasks: int) -> None:
-    """Have each of torch's threads call the C function ``kernel`` with the address of ``job``, and wait for them."""
-    threads, call = torch.get_num_threads(), _Kernel(kernel.address)
-    if threads == 1 or tasks == 1:
-        call(job)
+@cache
+def _prepare(kernel: str, job: type, kinds: tuple[Any, ...]) -> tuple[Any, struct.Struct]:
+    from . import machine_code  # the package is to import with torch alone
+
+    layout = struct.Struct("".join("d" if kind is float else "q" for kind in kinds))
+    return _Kernel(machine_code.address(kernel, job, kinds)), layout
+
+
+def run(kernel: str, job: Job | NormJob) -> None:
+    """Have each of torch's threads call the kernel ``module.function`` on ``job``, and wait for them."""
+    job = job._replace(counters=torch.zeros(2, dtype=torch.int64, device="cpu"))
+    kinds = tuple([word.dtype if isinstance(word, Tensor) else type(word) for word in job])
+    threads, (call, layout) = torch.get_num_threads(), _prepare(kernel, type(job), kinds)
+    words = layout.pack(*[word.data_ptr() if isinstance(word, Tensor) else word or 0 for word in job])
+    if threads == 1 or job.tasks == 1:
+        call(words)
     elif launch := _openmp():
-        launch(call, job, threads, 0)  # a smaller team would make OpenMP end the other threads
+        launch(call, words, threads, 0)  # a smaller team would make OpenMP end the other threads
     else:
-        with ThreadPoolExecutor(tasks) as pool:
-            list(pool.map(call, [job] * tasks))
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(call, [words] * threads))

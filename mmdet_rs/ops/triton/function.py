@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from ...common.errors import UserError
 from .. import torch_backend
-from ..spec import Spec, dense, field_steps
+from ..spec import Spec, dense, steps
 from . import kernels
 
 SUMS_BYTES = 32 << 20  # of float32 gradient for a half-precision input; a larger batch is taken in parts
@@ -56,15 +56,14 @@ def _plan(x: Tensor, field: Tensor, weight: Tensor, spec: Spec) -> tuple[tuple[i
     group_channels, part_channels = channels // spec.groups, channels // spec.deform_groups
     segment = math.gcd(group_channels, part_channels)
     widths = channels, outputs, group_channels, outputs // spec.groups, part_channels, segment
-    settings = *spec.kernel, *spec.stride, *spec.padding, *spec.dilation, spec.deform_groups, spec.logits
 
     def side(count: int, most: int) -> int:
         return min(max(triton.next_power_of_2(count), 16), most)  # tl.dot takes nothing under 16
 
     precision = "tf32" if torch.backends.cuda.matmul.allow_tf32 else "ieee"
     tiling = Tiling(side(segment, 32), side(outputs // spec.groups, 256 // x.element_size()), precision)
-    sizes = *x.shape[2:], field.shape[3], field.shape[2] * field.shape[3], *field_steps(field)
-    return sizes, Geometry(*settings, *widths), tiling  # type: ignore[arg-type,call-arg]
+    sizes = *x.shape[2:], field.shape[3], field.shape[2] * field.shape[3], *steps(field)
+    return sizes, Geometry(*spec.numbers(), *widths), tiling  # type: ignore[arg-type,call-arg]
 
 
 class _Convolution(torch.autograd.Function):
