@@ -22,24 +22,22 @@ from .text import check_count
 def assemble(found: Iterable[Entry], context: Context, source: Path, whole_folder: bool, clean: bool) -> Collection:
     """Build the collection. With ``whole_folder``, images that have no labels become scenes too."""
     entries = _match_images(found, context)
-    labelled = [True] * len(entries)
     if whole_folder:
-        taken = {entry.path for entry in entries.values()}
-        for image in context.folder.images:
-            if image not in taken:
-                entries[image] = Entry(image, image, Objects.of(), path=image, split=context.folder.split_of(image))
-                labelled.append(context.background(image))
+        taken, nothing = {entry.path for entry in entries.values()}, Objects.of()
+        for image in (image for image in context.folder.images if image not in taken):
+            split, labelled = context.folder.split_of(image), context.background(image)
+            entries[os.path.abspath(image)] = Entry(image, image, nothing, path=image, split=split, labelled=labelled)
     ordered = list(entries.values())
     for entry in ordered:
         _measure(entry, context)
-    _give_splits(ordered, labelled, context)
-    for entry, known in zip(ordered, labelled):
-        if not known and entry.split != "test":
-            context.report("image without labels", entry.file, "has no labels; not trained on or scored")
+    _give_splits(ordered, context)
+    for entry in ordered:
+        if not entry.labelled and entry.split != "test":
+            context.report("image without labels", entry.path or entry.file, "has no labels; not trained on or scored")
     collection, parts = _settle(ordered, context, str(source), clean)
     scenes = [
-        Scene(name, part, Path(e.path) if e.path else None, e.size, None, e.split, known, e.id)
-        for name, part, e, known in zip(unique_names(list(entries)), parts, ordered, labelled)
+        Scene(name, part, Path(e.path) if e.path else None, e.size, None, e.split, e.labelled, e.id)
+        for name, part, e in zip(unique_names(list(entries)), parts, ordered)
     ]
     return replace(collection, scenes=scenes)
 
@@ -104,20 +102,20 @@ def _measure(entry: Entry, context: Context) -> None:
     entry.size = size
 
 
-def _give_splits(entries: list[Entry], labelled: list[bool], context: Context) -> None:
+def _give_splits(entries: list[Entry], context: Context) -> None:
     lists = SplitLists(context.folder, {entry.file for entry in entries})
     listed = [lists.split_of(e.path or e.image, e.split) for e in entries] if lists else []
-    if any(listed):
-        for entry, split, known in zip(entries, listed, labelled):
-            entry.split = split or entry.split
-            if known and entry.split is None and len(set(listed) - {None}) > 1:
-                context.report("in no split", entry.file, f"no split lists {entry.image}; not trained on")
-    named = {entry.split for entry, known in zip(entries, labelled) if known or entry.split == "test"} - {None}
-    rest = any(entry.split is None and known for entry, known in zip(entries, labelled))
+    in_lists = set(listed) - {None}
+    for entry, split in zip(entries, listed):
+        entry.split = split or entry.split
+        if entry.labelled and entry.split is None and len(in_lists) > 1 and "train" in in_lists:
+            context.report("in no split", entry.file, f"no split lists {entry.image}; not trained on")
+    named = {entry.split for entry in entries if entry.labelled or entry.split == "test"} - {None}
+    rest = any(entry.split is None and entry.labelled for entry in entries)
     for entry in entries:
         if named <= {"train"} or (len(named) == 1 and not rest):  # one part alone is no split
             entry.split = None
-        elif entry.split is None and not (any(listed) and "train" in named):
+        elif entry.split is None and not (len(in_lists) > 1 and "train" in in_lists):
             entry.split = "train"
 
 

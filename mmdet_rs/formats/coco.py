@@ -157,7 +157,9 @@ def _read_file(file: str, context: Context) -> Iterator[Entry]:
         image = images[entry.image]
         size = stated_size(image.get("width"), image.get("height"))
         number = image["id"] if isinstance(image["id"], (int, str)) else None
-        yield replace(entry, image=names[entry.image], size=size, id=number, split=split)
+        yield replace(
+            entry, image=names[entry.image], size=size, id=number, split=split, labelled="annotations" in data
+        )
 
 
 def image_ids(scenes: list[Scene]) -> list[int | str]:

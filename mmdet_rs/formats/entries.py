@@ -29,6 +29,7 @@ class Entry:
         path: The image, if the reader has found it.
         measured: Whether ``size`` was read from the image itself.
         files: The file of each object, if they come from several.
+        labelled: False for an image that is only listed or found, as opposed to one labelled as empty.
     """
 
     file: str
@@ -43,6 +44,7 @@ class Entry:
     path: str | None = None
     measured: bool = False
     files: list[str] | None = None
+    labelled: bool = True
 
     def problem(self, kind: str, row: int, message: str) -> Problem:
         """A problem with one of the objects."""

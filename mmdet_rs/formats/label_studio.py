@@ -17,7 +17,9 @@ SUFFIXES = (".json",)
 
 
 def recognises(file: str, head: str) -> bool:
-    return head.lstrip().startswith("[") and bool(re.search(r'"annotations"\s*:\s*\[|"annotation_id"|"original_width"', head))
+    return head.lstrip().startswith("[") and bool(
+        re.search(r'"annotations"\s*:\s*\[|"annotation_id"|"original_width"', head)
+    )
 
 
 def read(files: list[str], context: Context) -> Iterator[Entry]:

@@ -47,7 +47,10 @@ _VARIANTS = {
     **{name: ("vector", name) for name in ("geojson", "gpkg", "shp")},
 }
 FORMATS = (*READERS, *_VARIANTS)
-_NOT_LABELS = re.compile(r"(readme|licen[cs]e|requirements|task[12]_|labelmap\.|notes\.json).*|.*\.(aux|shp|tiff?)\.xml", re.IGNORECASE)
+_NOT_LABELS = re.compile(
+    r"(readme|licen[cs]e|requirements|task[12]_|labelmap\.|notes\.json).*|.*\.(aux|shp)\.xml|test.*_info\.json",
+    re.IGNORECASE,
+)
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".rar", ".7z")
 _SNIFFED = 8  # files of a folder whose content decides the format of the others
 

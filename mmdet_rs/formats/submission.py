@@ -41,12 +41,14 @@ def read(path: Path, labels: Collection, classes: ClassTable) -> Iterator[Rows]:
 
 def _read_file(file: str, name: str, layout: str, classes: ClassTable) -> Rows:
     count, text = layout.count(" "), read_text(file)
-    table = plain_table(split_lines(file, text), np.dtype([("image", object), ("values", float, count)]))
+    plain, columns = split_lines(file, text), np.dtype([("image", object), ("values", float, count)])
+    table = plain_table(plain, columns)
+    if table is None:  # an image's name may hold spaces, so the numbers are counted from the end
+        table = plain_table(["\t".join(line.rsplit(None, count)) for line in plain], columns, "\t")
     if table is not None:
         images, values, lines = table["image"].tolist(), table["values"], np.arange(1, len(table) + 1)
     else:
         fields, lines = split_rows(file, text, count + 1, lambda line: None)
-        # An image's name may hold spaces, so the numbers are counted from the end.
         images, ends = [" ".join(row[:-count]) for row in fields], [row[max(1, len(row) - count) :] for row in fields]
         values = to_numbers(ends, count, lambda i: f"{file}:{lines[i]}", layout)
     corners = values[:, 1:] if count == 9 else to_corners(values[:, 1:])

@@ -182,7 +182,7 @@ def _targets(
             return found  # type: ignore[return-value]
     own = [image for image in folder.named(stem_of(layer.file)) if image in rasters]
     # Scenes of one place on several dates overlap, each in a folder with its own labels.
-    own = own or [image for image in rasters if os.path.dirname(image) == os.path.dirname(layer.file)]
+    own = own or [image for image in rasters if image.startswith(os.path.join(os.path.dirname(layer.file), ""))]
     return dict.fromkeys(i for i in own or rasters if split is None or folder.split_of(i) in (None, split))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..common.errors import UserError
 from ..geometry.windows import Window
+from .ground import apply_affine
 from .opening import georeference_optional
 from .reader import Raster
 from .scaling import FILL
@@ -34,7 +35,8 @@ def write_window(path: Path, pixels: np.ndarray, valid: np.ndarray | None, raste
     """Write what was read from ``window``. Invalid pixels are masked in a GeoTIFF, and grey in a picture."""
     transform = raster.transform
     if transform is not None:
-        transform = transform * type(transform).translation(window.x, window.y)
+        x, y = apply_affine(transform, np.array(window[:2])).tolist()
+        transform = type(transform)(transform.a, transform.b, x, transform.d, transform.e, y)
     if valid is not None:
         pixels = pixels.copy()
         pixels[~valid] = FILL if path.suffix != ".tif" else raster.nodata or 0

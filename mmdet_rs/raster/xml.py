@@ -1,5 +1,6 @@
 """Reading XML that came from someone else: VRT mosaics here, and label files in ``formats``."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
@@ -50,7 +51,8 @@ def _read(path: str | Path) -> bytes:
         if file.seek(0, 2) > MAX_XML_BYTES:
             raise UserError(f"{path}: past the limit of {MAX_XML_BYTES // 2**20} MiB for XML; split it")
         file.seek(0)
-        return file.read().lstrip()
+        # Blank lines before the declaration are not valid XML. Moved after it, they keep every line's number.
+        return re.sub(rb"\A(\s+)(<\?xml[^>]*>)", rb"\2\1", file.read())
 
 
 def _parse(
