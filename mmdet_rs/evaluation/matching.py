@@ -19,8 +19,9 @@ from .kernels import IGNORED
 from .protocols import Band, Protocol
 
 _CHUNK = 1 << 14
-_MOST_THREADS = 8
-T, U = TypeVar("T"), TypeVar("U")
+_THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)  # type: ignore[attr-defined]
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,7 @@ class Matcher:
         """Do some work on each item; on threads, if there are enough detections to pay for them."""
         if len(self.found) <= _CHUNK:
             return list(map(work, items))
-        with ThreadPoolExecutor(min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS)) as pool:
+        with ThreadPoolExecutor(_THREADS) as pool:
             return list(pool.map(work, items))
 
     def count(self, labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

@@ -183,7 +183,7 @@ class Scores:
             matches, positives = matcher.match(band) if band else self.matches, matcher.positives(band)
             curves = Curves(*map(np.stack, zip(*(matcher.curves(row, positives) for row in matches.outcomes))))
             named = {f"AP{round(100 * iou)}": ap for iou, ap in zip(matcher.protocol.thresholds, curves.ap)}
-            shown = {key: named[key] for key in ("AP50", "AP75") if key in named}
+            shown: dict[str, np.ndarray] = {key: named[key] for key in ("AP50", "AP75") if key in named}
             return {"AP": curves.ap.mean(0), **shown, "AR": curves.recall.mean(0)}
 
         return dict(zip(bands, matcher.map(average, bands)))

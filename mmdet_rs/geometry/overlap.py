@@ -19,7 +19,7 @@ _BATCH = 1 << 18
 
 def tabulate(boxes: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
     """The table that the kernels take. Boxes of different ``groups``, which are whole numbers, never overlap."""
-    boxes, count = np.require(boxes, np.float64, "CW"), len(boxes)
+    boxes, count = np.require(boxes, np.float64, ["C", "W"]), len(boxes)
     table = np.empty((count, kernels.COLUMNS))
     if count:
         if boxes.shape[1:] not in ((4,), (5,), (4, 2)):

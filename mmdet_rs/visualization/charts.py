@@ -19,14 +19,14 @@ class Axis:
         """Round ticks from zero, or below, to past the largest finite value."""
         finite = [value for value in values if np.isfinite(value)]
         locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=integer)
-        return cls(title, locator.tick_values(min([0, *finite]), max(finite, default=0) or 1).tolist())
+        return cls(title, [float(tick) for tick in locator.tick_values(min([0, *finite]), max(finite, default=0) or 1)])
 
     @classmethod
     def fraction(cls, title: str, ticks: int = 6) -> "Axis":
         return cls(title, np.linspace(0, 1, ticks).tolist())
 
     def place(self, values: Sequence[float] | np.ndarray, start: float, end: float) -> np.ndarray:
-        return np.interp(values, (self.ticks[0], self.ticks[-1]), (start, end)).round(1)
+        return np.interp(np.array(values), (self.ticks[0], self.ticks[-1]), (start, end)).round(1)
 
 
 @dataclass

@@ -90,7 +90,7 @@ def save_picture(rgb: np.ndarray, path: str | Path) -> None:
         raise UserError(f"{path}: this is not a picture's name; end it in .png, .jpg or .tif")
     options = {"quality": 92, "subsampling": 0} if Path(path).suffix.lower() in (".jpg", ".jpeg") else {}
     with atomic(path) as scratch:
-        Image.fromarray(rgb).save(scratch, compress_level=3, **options)
+        Image.fromarray(rgb).save(scratch, None, compress_level=3, **options)
 
 
 @cache
