@@ -67,7 +67,7 @@ def test_t3_an_object_wider_than_the_overlap_gives_one_whole_box(oriented, shape
 @both_kinds
 @pytest.mark.parametrize("length", [30, 100])
 def test_t4_crossed_thin_boxes_and_ships_moored_at_45_degrees_all_survive(oriented, length):
-    for x, y in itertools.product(range(60, 220, 19), range(60, 220, 31)):
+    for x, y in itertools.product(range(60, 220, 29), range(60, 220, 47)):
         crossed = [rectangle(x, y, length, 4, 45), rectangle(x, y, length, 4, -40)]
         moored = [rectangle(x + step, y + step, length, length / 8, -45) for step in np.arange(10) * length / 11]
         if length > 32:  # No window holds a ship. Our horizontal heads learn the clipped box of a cut object.

@@ -25,7 +25,7 @@ class Detector:
     """A trained model, ready for images of any size.
 
     Args:
-        weights: A ``.pth`` or ``.onnx`` file.
+        weights: A ``.pth`` or ``.onnx`` file, or a run folder.
         config: The config of a checkpoint that this package did not train; any mmdet detector works.
         device: Such as ``cpu`` or ``cuda:1``; by default a GPU if there is one.
         fp32: Keep full precision where the processor offers a faster one.
@@ -41,6 +41,7 @@ class Detector:
         if isinstance(weights, Network):
             self.network, self.identity = weights, repr(weights)
         else:
+            weights = Path(weights, "best.pth") if Path(weights).is_dir() else weights
             self.identity = repr((stamp(weights), stamp(config), fp32))  # A resumed job must have the same.
             self.network = open_network(weights, config, device, fp32)
 

@@ -9,26 +9,23 @@ from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
 
-class FusedConv(nn.Module):
-    """Stands in for a ``Conv2d`` and the activation after it."""
+class FusedConv(nn.Conv2d):
+    """Stands in for a ``Conv2d`` and the activation after it. It keeps the attributes that other layers may read."""
 
     def __init__(self, conv: nn.Conv2d, activation: tuple[str, list[float]], dtype: torch.dtype) -> None:
-        super().__init__()
-        self.out_channels, self.dtype = conv.out_channels, dtype
-        self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-        self.settings = *self.geometry, *activation, ""
-        self.weight = conv.weight.detach().to(dtype)
-        self.bias = None if conv.bias is None else conv.bias.detach().to(dtype)
+        vars(self).update(vars(conv))
+        self.dtype, self.geometry = dtype, (conv.padding, conv.stride, conv.dilation, conv.groups)
+        bias = None if conv.bias is None else conv.bias.detach().to(dtype)
+        self.settings = bias, *self.geometry, *activation, ""
         self.packed: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        if (
-            self.packed is None
-        ):  # The best layout depends a little on the input's shape; any layout gives the same sums.
-            weight = self.weight if torch.__version__ >= "2.2" else self.weight.to_mkldnn()
+        if self.packed is None:  # The best layout depends a little on the input's shape; any gives the same sums.
+            weight = self.weight.detach().to(self.dtype)
+            weight = weight if torch.__version__ >= "2.2" else weight.contiguous().to_mkldnn()
             self.packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.geometry, x.shape)
         x = x.to(self.dtype).contiguous(memory_format=torch.channels_last)
-        return torch.ops.mkldnn._convolution_pointwise.default(x, self.packed, self.bias, *self.settings)
+        return torch.ops.mkldnn._convolution_pointwise.default(x, self.packed, *self.settings)
 
 
 def can_fuse() -> bool:

@@ -39,8 +39,10 @@ class MmdetNetwork(Network):
             self.card = weights.card or self._card(weights, dataset, steps, path)
         self.settings = list(_test_settings(model))
         for settings in self.settings:
-            if "nms" in settings and 0 < (settings.get("max_per_img") or 0) < _MOST_BOXES:
-                settings["max_per_img"] = _MOST_BOXES
+            if "nms" in settings and not any("mask" in key for key in settings):  # So many masks would fill memory.
+                for cap in "nms_pre", "max_per_img":
+                    if 0 < (settings.get(cap) or 0) < _MOST_BOXES:
+                        settings[cap] = _MOST_BOXES
         self.caps = {settings.get("max_per_img") for settings in self.settings} - {None}
 
     def detect(self, images: np.ndarray, score: float) -> list[Boxes]:

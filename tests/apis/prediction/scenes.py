@@ -1,12 +1,16 @@
 """Scenes of painted boxes, and a perfect detector of them, so that every error is the pipeline's."""
 
+import sys
+
 import cv2
 import numpy as np
+import pytest
 import rasterio
 import shapely
 
 from mmdet_rs import Detector
 from mmdet_rs.apis.detector.network import Network
+from mmdet_rs.cli.main import main
 from mmdet_rs.engine.card import Card
 from mmdet_rs.raster import Scaling
 
@@ -93,3 +97,11 @@ def assert_boxes(found, expected, tolerance=1e-6):
     assert len(found) == len(expected)
     if len(found):
         assert np.abs(expected[:, None] - found).max(2).min(1).max() <= tolerance
+
+
+def run(monkeypatch, *arguments):
+    """The exit status of the program, run in this process."""
+    monkeypatch.setattr(sys, "argv", ["mmdet-rs", *map(str, arguments)])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    return stop.value.code

@@ -162,7 +162,8 @@ def test_a_vrt_mosaic_is_one_scene(tmp_path):
         "</SimpleSource>"
     )
     bands = "".join(
-        f'<VRTRasterBand dataType="Byte" band="{b}">{source.format(0, 200, b)}{source.format(200, 220, b)}</VRTRasterBand>'
+        f'<VRTRasterBand dataType="Byte" band="{b}">{source.format(0, 200, b)}'
+        f"{source.format(200, 220, b)}</VRTRasterBand>"
         for b in (1, 2, 3)
     )
     (tmp_path / "all.vrt").write_text(f'<VRTDataset rasterXSize="420" rasterYSize="330">{bands}</VRTDataset>')

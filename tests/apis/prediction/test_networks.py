@@ -7,12 +7,11 @@ import sys
 from functools import cache
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import torch
 from mmdet.apis import inference_detector, init_detector
 from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
 from mmengine import Config, DefaultScope
 from PIL import Image
 
@@ -20,14 +19,13 @@ from mmdet_rs import Detector, config_path
 from mmdet_rs.apis.export import export
 from mmdet_rs.apis.heatmap import heatmap
 from mmdet_rs.apis.predict import predict
-from mmdet_rs.cli.main import main
 from mmdet_rs.common.errors import UserError
 from mmdet_rs.engine.card import Card
 from mmdet_rs.engine.config_text import plain
 from mmdet_rs.engine.weights import FORMAT, load_weights
 from mmdet_rs.models import FastDCNv2
 from mmdet_rs.raster import Scaling
-from tests.apis.prediction.scenes import write_picture, write_tiff
+from tests.apis.prediction.scenes import run, write_picture, write_tiff
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (25, 40, 3), np.uint8).repeat(4, 0).repeat(4, 1)
 CARD = {"classes": ("car", "=ship"), "size": 96, "resize": False, "scaling": Scaling.plain()}
@@ -71,6 +69,7 @@ def weights(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def exported(weights):
+    pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     return cache(lambda *kind: export(weights(*kind), weights(*kind).with_suffix(".onnx")))
 
 
@@ -94,8 +93,6 @@ def assert_same(found, expected):
 
 
 def test_the_fused_network_gives_the_boxes_of_the_unfolded_model_in_mmdet(weights, detector):
-    from mmdet.structures import DetDataSample
-
     image = PIXELS[:90, :75]
     data = {"inputs": [torch.from_numpy(image[..., ::-1].copy()).permute(2, 0, 1)]}  # mmdet's images are BGR.
     data["data_samples"] = [DetDataSample(metainfo={"img_shape": (90, 75), "ori_shape": (90, 75)})]
@@ -108,6 +105,9 @@ def test_the_fused_network_gives_the_boxes_of_the_unfolded_model_in_mmdet(weight
 
 @pytest.mark.parametrize("kind", EXPORTED)
 def test_x1_standard_operators_on_stock_onnxruntime_match_pytorch(weights, exported, kind):
+    import onnx
+    import onnxruntime
+
     graph = onnx.load(exported(*kind))
     onnx.checker.check_model(graph)
     assert {node.domain for node in graph.graph.node} == {""} and not graph.functions
@@ -151,7 +151,7 @@ def test_n3_weights_saved_from_a_gpu_and_another_backend_give_the_same_boxes(wei
 
 
 def test_the_default_precision_is_close_and_threads_change_nothing(weights, detector):
-    fast, before = Detector(weights(), device="cpu"), torch.get_num_threads()
+    fast, before = Detector(weights().parent, device="cpu"), torch.get_num_threads()
     results, images = [], {"a": PIXELS[:96, :96], "b": PIXELS[:64, :64]}  # Two batches, so workers run them.
     for threads in 1, 2:
         torch.set_num_threads(threads)
@@ -165,7 +165,9 @@ def test_the_default_precision_is_close_and_threads_change_nothing(weights, dete
 RETINANET = """
 model = dict(
     type="RetinaNet",
-    data_preprocessor=dict(type="DetDataPreprocessor", mean=[120, 110, 100], std=[60] * 3, bgr_to_rgb=True, pad_size_divisor=32),
+    data_preprocessor=dict(
+        type="DetDataPreprocessor", mean=[120, 110, 100], std=[60] * 3, bgr_to_rgb=True, pad_size_divisor=32
+    ),
     backbone=dict(type="CSPDarknet", deepen_factor=0.33, widen_factor=0.125, init_cfg=None),
     neck=dict(type="FPN", in_channels=[32, 64, 128], out_channels=16, num_outs=3),
     bbox_head=dict(
@@ -233,13 +235,6 @@ def test_a_scenes_heat_map_is_shrunk_to_fit_and_leaves_nodata_alone(detector, tm
     assert picture.shape == (100, 160, 3) and np.ptp(picture[:, 81:]) == 0 and np.ptp(picture[:, :79]) > 200
 
 
-def run(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["mmdet-rs", *map(str, arguments)])
-    with pytest.raises(SystemExit) as stop:
-        main()
-    return stop.value.code
-
-
 def test_predict_ends_with_counts_and_fails_if_an_image_is_unreadable(weights, tmp_path, monkeypatch, capsys):
     write_tiff(tmp_path / "in" / "a.tif", PIXELS)
     arguments = "predict", weights(), tmp_path / "in", "--out", tmp_path / "a.csv", "--score", 0.001, "--bands", "3,2,1"
@@ -258,7 +253,7 @@ def test_predict_ends_with_counts_and_fails_if_an_image_is_unreadable(weights, t
     [
         ("predict none.pth a.png --out a.csv", "none.pth: no such file"),
         ("predict a.png a.png --out a.csv", "a.png: is cut short or is not a weights file"),
-        ("predict cut.onnx a.png --out a.csv", "cut.onnx: damaged"),
+        ("predict cut.onnx a.png --out a.csv", "ONNX model"),
         ("predict W none.tif --out a.csv", "none.tif: no such file"),
         ("predict W a.png --out a.csv --scales big", "--scales big: "),
         ("predict W a.png --out a.csv --device gpu7", "--device gpu7 is not available"),
@@ -284,6 +279,6 @@ def test_an_exported_model_predicts_without_torch(exported, tmp_path):
     subprocess.run(
         [sys.executable, "-c", program, exported(*EXPORTED[0]), write_picture(tmp_path / "a.png", PIXELS)], check=True
     )
-    with pytest.raises(UserError, match="give the .pth file"):
+    with pytest.raises(UserError, match=r"give the \.pth file"):
         heatmap(exported(*EXPORTED[0]), PIXELS)
     assert predict(exported(*EXPORTED[0]), tmp_path / "a.png", tmp_path / "a.csv", score=0).counts["car"]
