@@ -6,7 +6,7 @@ must give the same AP.
 
 "Scoring" starts from each side's own loaded structures. "From files" also reads the same two COCO files. The COCO
 evaluators get ``maxDets = [100]``, which spares them the two smaller caps that we do not compute. mmrotate's evaluator
-gets a worker for each core; it starts them on every call, and the note says what that costs.
+gets a worker for each core; it starts them on every call, and that time is taken off.
 """
 
 import contextlib
@@ -151,7 +151,7 @@ def ours_oriented(images: int, protocol: str, repeats: int) -> tuple:
 def theirs_oriented() -> tuple:
     from mmrotate.evaluation import eval_rbbox_map
 
-    def run(images: int) -> tuple[float, Timing]:
+    def run(images: int) -> tuple[float, float]:
         objects, found = draw(images)
         none = {"bboxes_ignore": np.zeros((0, 5), np.float32), "labels_ignore": np.zeros(0, np.int64)}
         labels = [{"bboxes": boxes.astype(np.float32), "labels": own, **none} for boxes, own, _ in zip(*objects)]
@@ -161,10 +161,10 @@ def theirs_oriented() -> tuple:
         ]
         start = time.perf_counter()
         ap, _ = eval_rbbox_map(results, labels, logger="silent", nproc=len(os.sched_getaffinity(0)))
-        return float(ap), Timing.of([time.perf_counter() - start])
+        return float(ap), time.perf_counter() - start
 
-    ap, scoring = run(IMAGES)
-    return ap, scoring, None, f"{run(1)[1].median:.1f} s of the peer's time is start-up"
+    (ap, seconds), (_, start_up) = run(IMAGES), run(1)
+    return ap, Timing.of([seconds - start_up]), None, f"the peer also takes {start_up:.1f} s to start its workers"
 
 
 def agree(ours: Result, theirs: Result, tolerance: float) -> str:
