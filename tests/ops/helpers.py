@@ -67,12 +67,12 @@ def with_backend(backend):
 
 def packed(backend):
     """``deform_conv2d_packed`` behind the arguments of ``deform_conv2d``."""
+    return partial(_packed, backend=backend)
 
-    def function(x, offset, mask, weight, bias, **options):
-        field = torch.cat([offset, mask.logit()], dim=1).contiguous(memory_format=torch.channels_last)
-        return deform_conv2d_packed(x, field, weight, bias, **options, backend=backend)
 
-    return function
+def _packed(x, offset, mask, weight, bias=None, **options):
+    field = torch.cat([offset, mask.logit()], dim=1).contiguous(memory_format=torch.channels_last)
+    return deform_conv2d_packed(x, field, weight, bias, **options)
 
 
 def channels_last(tensors):

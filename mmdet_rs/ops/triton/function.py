@@ -61,7 +61,9 @@ def _plan(x: Tensor, field: Tensor, weight: Tensor, spec: Spec) -> tuple[tuple[i
         return min(max(triton.next_power_of_2(count), 16), most)  # tl.dot takes nothing under 16
 
     precision = "tf32" if torch.backends.cuda.matmul.allow_tf32 else "ieee"
-    tiling = Tiling(side(segment, 32), side(outputs // spec.groups, 256 // x.element_size()), precision)
+    tiling = Tiling(
+        side(segment, 64 // x.element_size()), side(outputs // spec.groups, 256 // x.element_size()), precision
+    )
     sizes = *x.shape[2:], field.shape[3], field.shape[2] * field.shape[3], *steps(field)
     return sizes, Geometry(*spec.numbers(), *widths), tiling  # type: ignore[arg-type,call-arg]
 

@@ -8,6 +8,9 @@ is derived from them are 64-bit. Upper-case arguments are fixed at compile time.
 import triton
 import triton.language as tl
 
+# Triton would otherwise compile anew whenever one of these became, or ceased to be, a multiple of 16.
+_kernel = triton.jit(do_not_specialize=["total", "height", "width", "out_width", "positions"])
+
 
 @triton.jit
 def _locate(
@@ -73,7 +76,7 @@ def _sample(x, pixel, exist, shares, width, channels, wanted, CHANNELS: tl.const
     return tile.to(x.dtype.element_ty)
 
 
-@triton.jit
+@_kernel
 def forward(
     x, field, weight, bias, out, total, height, width, out_width, positions, channel_step, position_step,
     GEOMETRY: tl.constexpr, TILING: tl.constexpr,
@@ -84,7 +87,7 @@ def forward(
     outputs, group = tl.program_id(1) * TILING.outputs + tl.arange(0, TILING.outputs), tl.program_id(2)
     live, real = rows < total, outputs < GEOMETRY.group_outputs
     outputs += group * GEOMETRY.group_outputs
-    sums = tl.zeros((TILING.rows, TILING.outputs), tl.float32)
+    sums = tl.zeros((rows.shape[0], outputs.shape[0]), tl.float32)
     for tap in range(taps):
         filters = weight + (outputs.to(tl.int64) * taps + tap) * GEOMETRY.group_channels
         for segment in range(0, GEOMETRY.group_channels, GEOMETRY.segment):
@@ -106,7 +109,7 @@ def forward(
     tl.store(out + at, sums.to(out.dtype.element_ty), live[:, None] & real[None, :])
 
 
-@triton.jit
+@_kernel
 def input_gradients(
     x, field, weight, grad, grad_x, grad_field, total, height, width, out_width, positions, channel_step, position_step,
     GEOMETRY: tl.constexpr, TILING: tl.constexpr,
@@ -129,7 +132,7 @@ def input_gradients(
         for block in range(0, GEOMETRY.segment, TILING.channels):
             lanes = block + tl.arange(0, TILING.channels)
             wanted = lanes < GEOMETRY.segment
-            columns = tl.zeros((TILING.rows, TILING.channels), tl.float32)
+            columns = tl.zeros((rows.shape[0], lanes.shape[0]), tl.float32)
             for output in range(0, GEOMETRY.group_outputs, TILING.outputs):
                 outputs = output + tl.arange(0, TILING.outputs)
                 real = outputs < GEOMETRY.group_outputs
@@ -154,7 +157,7 @@ def input_gradients(
     tl.store(grad_field + mask_at, grad_mask, live)
 
 
-@triton.jit
+@_kernel
 def weight_gradient(
     x, field, grad, grad_weight, total, height, width, out_width, positions, channel_step, position_step,
     GEOMETRY: tl.constexpr, TILING: tl.constexpr,
@@ -168,7 +171,7 @@ def weight_gradient(
     outputs = tl.program_id(1) * TILING.outputs + tl.arange(0, TILING.outputs)
     wanted, real = lanes < GEOMETRY.segment, outputs < GEOMETRY.group_outputs
     outputs += first // GEOMETRY.group_channels * GEOMETRY.group_outputs
-    sums = tl.zeros((TILING.outputs, TILING.channels), tl.float32)
+    sums = tl.zeros((outputs.shape[0], lanes.shape[0]), tl.float32)
     for block in range(0, TILING.run, TILING.rows):
         rows = run * TILING.run + block + tl.arange(0, TILING.rows)
         live = rows < total
