@@ -1,11 +1,10 @@
-"""COCO JSON: annotation files, and lists of results."""
+"""COCO JSON: reading annotation files, and writing those and lists of results."""
 
 import json
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ import numpy as np
 from ..common.errors import UserError
 from ..common.files import atomic
 from ..geometry.boxes import box_sides, fit_boxes, is_horizontal, quad_area, to_corners
-from .classes import ClassTable, class_key
 from .entries import Context, Entry, split_in_name, stated_size
 from .layouts import image_stem
 from .records import Collection, Objects, Scene
@@ -27,14 +25,14 @@ SUFFIXES = (".json",)
 _KEYS = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
 _ROW = struct.Struct("13d")  # eight coordinates, area or score, crowd, difficult, image, category
 _NOTHING: dict = {}
-_ROUNDING = 0.01  # how far an outline's extent may be from its bbox, for the two to be one box
+ROUNDING = 0.01  # how far an outline's extent may be from its bbox, for the two to be one box
 
 
 def recognises(file: str, head: str) -> bool:
-    return head.lstrip().startswith("{") and bool(_KEYS.search(head))
+    return not head.lstrip().startswith("[") and bool(_KEYS.search(head))
 
 
-class _Annotations:
+class Annotations:
     """A JSON hook that packs each annotation as it is parsed; a million dicts would take gigabytes.
 
     Attributes:
@@ -72,7 +70,8 @@ class _Annotations:
 
     def _corners(self, item: dict, more: dict) -> Sequence[float]:
         """The bbox, unless the outline is the same box turned, or oriented boxes are wanted, or there is no bbox."""
-        outline, points = item.get("segmentation"), ()
+        outline = item.get("segmentation")
+        points: Sequence[float] = ()
         if outline and isinstance(outline, list):
             points = [value for part in outline for value in part] if isinstance(outline[0], list) else outline
             if points and (self.oriented or not item.get("bbox")):
@@ -84,18 +83,24 @@ class _Annotations:
         if points and self.oriented is None and len(points) in (8, 10) and points[8:] in ([], points[:2]):
             xs, ys = points[:8:2], points[1:8:2]
             gap = abs(min(xs) - x1) + abs(min(ys) - y1) + abs(max(xs) - x2) + abs(max(ys) - y2)
-            if gap <= _ROUNDING and len({*xs}) + len({*ys}) > 4:
+            if gap <= ROUNDING and len({*xs}) + len({*ys}) > 4:
                 return points[:8]
         if more and more.get("rotation"):
             return turned_box(x1, y1, x2, y2, float(more["rotation"]))
         return x1, y1, x2, y1, x2, y2, x1, y2
 
     def where(self, row: int) -> str:
-        return f"{self.file}:{_line_of(self.file, row + 1)}: annotation {row + 1}"
+        return f"{self.file}:{line_of(self.file, row + 1)}: annotation {row + 1}"
 
-    def add_to(self, rows: Rows, image_of: Callable[[Any], Any], class_of: Callable[[Any], Any]) -> None:
-        """Hand over the annotations. Each function gives the name for an id, or nothing if it is unknown."""
-        table, self._packed = np.frombuffer(self._packed).reshape(-1, 13), bytearray()
+    def take(self) -> np.ndarray:
+        """Hand over what has been packed, a row each."""
+        packed, self._packed = self._packed, bytearray()
+        return np.frombuffer(packed).reshape(-1, 13)
+
+    def add_to(
+        self, rows: Rows, table: np.ndarray, image_of: Callable[[Any], Any], class_of: Callable[[Any], Any]
+    ) -> None:
+        """Each function gives the name for an id, or nothing if it is unknown."""
         usable = np.logical_and.reduce([np.abs(column) <= MAX_COORDINATE for column in table.T[: 8 + self.scored]])
         if not usable.all():
             raise UserError(f"{self.where(usable.argmin())}: a coordinate or score is not a usable number; mend it")
@@ -119,7 +124,7 @@ class _Annotations:
         return np.array(names, object)[numbers.astype(np.int64)].tolist()
 
 
-def _line_of(file: str, annotation: int) -> int:
+def line_of(file: str, annotation: int) -> int:
     """The line of an annotation's ``image_id``. This reads the file again, so it is only for errors."""
     text = read_text(file)
     found = next(islice(re.finditer(r'"image_id"\s*:', text), annotation - 1, None), None)
@@ -132,7 +137,7 @@ def read(files: list[str], context: Context) -> Iterator[Entry]:
 
 
 def _read_file(file: str, context: Context) -> Iterator[Entry]:
-    packed = _Annotations(file, context.oriented, scored=False)
+    packed = Annotations(file, context.oriented, scored=False)
     data = read_json(file, packed)
     with expecting("a COCO annotation file", lambda: file):
         for i, item in enumerate(data.get("annotations") or ()):
@@ -148,11 +153,13 @@ def _read_file(file: str, context: Context) -> Iterator[Entry]:
         parents = {c.get("supercategory") for c in listed if str(c["id"]) != "0"}
         listed = [c for c in listed if str(c["id"]) != "0" or "0" in used or c["name"] not in parents]
         classes = {str(category["id"]): to_name(category["name"]) for category in listed}
+        if "" in classes.values():
+            raise ValueError("a category's name is empty")
         numbered = {name: int(key) for key, name in reversed(classes.items()) if re.fullmatch(r"-?\d+", key)}
     context.classes.declare(classes.values(), numbered)
     rows, split = Rows(file, context.classes, "annotation"), split_in_name(file)
     rows.number(list(images))
-    packed.add_to(rows, lambda key: str(key) in images and str(key), lambda key: classes.get(str(key)))
+    packed.add_to(rows, packed.take(), lambda key: str(key) in images and str(key), lambda key: classes.get(str(key)))
     for entry in rows.entries():
         image = images[entry.image]
         size = stated_size(image.get("width"), image.get("height"))
@@ -175,32 +182,6 @@ def category_ids(collection: Collection) -> list[int]:
     """The classes' own ids if each has a different one; else 1, 2, 3…"""
     ids = [collection.class_ids[name] for name in collection.classes if name in collection.class_ids]
     return ids if len(set(ids)) == len(collection.classes) else list(range(1, len(collection.classes) + 1))
-
-
-def read_results(file: str, labels: Collection, classes: ClassTable) -> Rows:
-    """Results go by ``file_name`` and ``category_name`` where they have them, as ours do, and by id otherwise."""
-    packed = _Annotations(file, None, scored=True)
-    data = read_json(file, packed)
-    items = data.get("annotations") if isinstance(data, dict) else data
-    if not isinstance(items, list) or items.count(None) < len(items):
-        raise UserError(f"{file}: not COCO results; expected a list of image_id, category_id, bbox and score")
-    ids = [scene.id for scene in labels.scenes]
-    if len(set(ids) - {None}) < len(ids) - ids.count(None) and any(name is None for _, name in packed.images):
-        raise UserError(f"{labels.source}: its files use the same image ids; give the one that {file} is for")
-    by_id = {str(i): scene.name for i, scene in zip(image_ids(labels.scenes), labels.scenes)}
-    by_number = dict(zip(map(str, category_ids(labels)), labels.classes))
-    by_number |= {class_key(name): name for name in labels.classes if not name.isdigit()}
-
-    def image_of(key: tuple[Any, Any]) -> Any:
-        """An id that is a string, and not one of the labels' ids, is the image's name."""
-        return key[1] or by_id.get(str(key[0])) or (isinstance(key[0], str) and key[0])
-
-    def class_of(key: tuple[Any, Any]) -> Any:
-        return key[1] or by_number.get(class_key(key[0]) if isinstance(key[0], str) else str(key[0]))
-
-    rows = Rows(file, classes, "annotation", partial(_line_of, file))
-    packed.add_to(rows, image_of, class_of)
-    return rows
 
 
 def write(collection: Collection, path: Path, scored: bool) -> None:

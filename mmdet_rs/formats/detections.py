@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..common.errors import UserError
 from ..raster import Raster
-from . import coco, dota, submission, table, vector
+from . import coco_results, dota, submission, table, vector
 from .classes import UNNAMED, ClassTable, class_key, find_class_column, unknown_class
 from .cleaning import uncross
 from .folder import look_up, name_key
@@ -74,7 +73,7 @@ def _read(path: Path, labels: Collection, classes: ClassTable) -> tuple[str, lis
     if suffix in vector.SUFFIXES and vector.recognises(file, read_head(file)):
         return "vector", list(_read_vector(file, labels, classes))
     if suffix == ".json":
-        return "coco", [coco.read_results(file, labels, classes)]
+        return "coco", [coco_results.read(file, labels, classes)]
     raise UserError(f"{path}: not detections; give a .csv, .json, .geojson, .gpkg or .shp file, or a DOTA submission")
 
 
@@ -102,9 +101,6 @@ class SceneFinder:
             names = " or ".join(self._scenes[i].name for i in found[:2])
             raise UserError(f"{where()}: {image!r} may be {names}; give the labels of one split")
         raise UserError(f"{where()}: unknown image {image!r}; give the labels that it belongs to")
-
-    def find(self, entry: Any) -> int:
-        return self.index(entry.image, lambda: str(entry.problem("", 0, "")).rstrip(": "))
 
 
 def _ends_alike(name: str, scene: Scene, suffix: bool) -> bool:
@@ -157,6 +153,3 @@ def _read_layer(layer: Layer, score: str, labels: Collection, classes: ClassTabl
             "give the labels, with their georeferenced images, that it belongs to"
         )
     return result
-
-
-_SceneFinder = SceneFinder

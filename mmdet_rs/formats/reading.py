@@ -104,6 +104,8 @@ def read_labels(
     name, files = _choose(path, candidates, name, context)
     found = READERS[name].read(files, context)
     collection = assemble(found, context, path, not one_file and not folder.borrowed, clean)
+    if not collection.scenes:
+        raise UserError(f"{files[0]}: names no image; export it again")
     if context.areas:
         collection = vector.limit_to_area(collection, context.areas)
     return replace(collection, format=name)
@@ -199,5 +201,7 @@ def _why_no_labels(path: Path, files: list[str], unknown: list[str], wanted: str
     if archive := next((file for file in files if suffix_of(file) in _ARCHIVES), None):
         return f"{archive}: is an archive; unpack it, and give the folder"
     if odd := unknown or (files if path.is_file() else []):
+        if not os.path.getsize(odd[0]):
+            return f"{odd[0]}: is empty; export it again"
         return f"{odd[0]}: not labels in any known format ({', '.join(READERS)}); export them as one of those"
     return f"{path}: holds no {wanted + ' ' if wanted else ''}labels; give the folder of images and labels"

@@ -18,7 +18,7 @@ from .classes import UNNAMED, ClassTable, class_key, find_class_column
 from .entries import Context, Entry, split_in_name
 from .records import Collection
 from .rows import Rows
-from .text import expecting, format_rows, plain_table, read_text, split_lines, to_flag, to_name, to_numbers
+from .text import expecting, format_rows, plain_table, read_head, read_text, split_lines, to_flag, to_name, to_numbers
 
 SUFFIXES = (".csv", ".tsv")
 CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
@@ -27,7 +27,7 @@ HEADER = ("image", "label", "score", *CORNERS)
 _IMAGE = ("image", "imagepath", "imagename", "imagefile", "filename", "filepath", "file", "path", "img", "imageid")
 SCORE = ("score", "confidence", "conf")
 # The columns of a box, and how they give it.
-_BOXES = {
+_BOXES: dict[tuple[str, ...], str] = {
     CORNERS: "corners",
     ("xmin", "ymin", "xmax", "ymax"): "bounds",
     ("minx", "miny", "maxx", "maxy"): "bounds",
@@ -43,6 +43,7 @@ _BOXES = {
 }
 _BARE = ["image", "xmin", "ymin", "xmax", "ymax", "label"]  # keras-retinanet's file has no header
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
+_HEAD = 2**16
 _BATCH = 20_000
 
 
@@ -104,23 +105,25 @@ def holds_detections(file: str, head: str) -> bool:
 def read(files: list[str], context: Context) -> Iterator[Entry]:
     for file in files:
         split = split_in_name(file)
-        for entry in read_file(file, context.classes, context.class_column, scored=False).entries():
+        rows = read_file(file, context.classes, context.class_column, scored=False)
+        if _label_column(file, _layout(read_head(file, _HEAD)), context.class_column) is None:
+            context.report("no class column", file, f"all are {UNNAMED!r}; --class-column names a column")
+        for entry in rows.entries():
             yield replace(entry, split=split)
 
 
 def read_file(file: str, classes: ClassTable, class_column: str | None, scored: bool) -> Rows:
     """A row with an image and nothing else is an image with no objects."""
     text = read_text(file)
-    layout = _layout(text[: 2**16])
+    layout = _layout(text[:_HEAD])
     image = layout.column(*_IMAGE) if layout else None
     if layout is None or image is None or (scored and layout.column(*SCORE) is None):
         wanted = ",".join(HEADER) if scored else "image,label,xmin,ymin,xmax,ymax"
         raise UserError(f"{file}: has no header that names its columns; start it with {wanted}")
     if _BOXES[layout.box] != "corners" and layout.column("angle", "theta", "rotation") is not None:
         raise UserError(f"{file}: an angle column may be in degrees or radians; give the corners {','.join(CORNERS)}")
-    name = find_class_column(file, layout.header, class_column, also=("name",))
     numbers = [layout.column(name) for name in layout.box] + [layout.column(*SCORE)] * scored
-    label = None if name is None else layout.header.index(name)
+    label = _label_column(file, layout, class_column)
     columns = _Columns(image, label, layout.column("difficult"), cast(list[int], numbers), layout)
     rows, lines = Rows(file, classes), split_lines(file, text)
     del text
@@ -131,6 +134,12 @@ def read_file(file: str, classes: ClassTable, class_column: str | None, scored: 
     while batch := list(islice(numbered, _BATCH)):
         _add_carefully(rows, batch, columns)
     return rows
+
+
+def _label_column(file: str, layout: _Layout | None, chosen: str | None) -> int | None:
+    header = layout.header if layout else []
+    name = find_class_column(file, header, chosen, also=("name",))
+    return None if name is None else header.index(name)
 
 
 def _add_plain(rows: Rows, lines: list[str], start: int, columns: _Columns) -> bool:

@@ -88,7 +88,7 @@ def _why_none(layers: list[Layer], rasters: dict[str, Raster], folder: str) -> s
 
 def _rasters(context: Context) -> dict[str, Raster]:
     """The folder's rasters, with a mosaic in place of its pieces."""
-    rasters, pieces = {}, set()
+    rasters, pieces = {}, set[Path]()
     for image in context.folder.images:
         try:
             rasters[image] = Raster(image)

@@ -94,15 +94,26 @@ def _open(path: Path, **options: str) -> Any:
     import rasterio
 
     driver = driver_of(path)
-    try:
-        with georeference_optional():
-            dataset = rasterio.open(path, driver=driver, **options)
-    except (rasterio.errors.RasterioError, ValueError) as error:
-        raise damaged(path, error) from error
+    with gdal_errors(path), georeference_optional():
+        dataset = rasterio.open(path, driver=driver, **options)
     if dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
         dataset.close()
         raise UserError(f"{path}: keeps its overviews in a file elsewhere; rewrite it (gdal_translate -of COG)")
     return dataset
+
+
+@contextmanager
+def gdal_errors(path: Path) -> Iterator[None]:
+    """Turn GDAL's failures, not all of which rasterio wraps in errors of its own, into one line."""
+    from rasterio._err import CPLE_BaseError
+    from rasterio.errors import RasterioError
+
+    try:
+        yield
+    except UserError:
+        raise
+    except (RasterioError, CPLE_BaseError, ValueError) as error:
+        raise damaged(path, error) from error
 
 
 def damaged(path: object, cause: object) -> UserError:

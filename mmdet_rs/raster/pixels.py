@@ -10,7 +10,7 @@ def looks_like_alpha(values: np.ndarray) -> bool:
     if values.dtype.kind != "u":
         return False
     shown = values[values > 0]
-    return 2 * np.count_nonzero((shown == 255) | (shown == np.iinfo(values.dtype).max)) >= shown.size
+    return 2 * int(np.count_nonzero((shown == 255) | (shown == np.iinfo(values.dtype).max))) >= shown.size
 
 
 def valid_pixels(pixels: np.ndarray, nodata: float | None, mask: np.ndarray | None) -> np.ndarray | None:

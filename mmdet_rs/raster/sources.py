@@ -15,7 +15,7 @@ from ..common.errors import UserError
 from ..geometry.windows import Window
 from .find import side_endings
 from .limits import MAX_PICTURE_PIXELS, check_read, check_shape
-from .opening import damaged, gdal_settings, open_dataset
+from .opening import damaged, gdal_errors, gdal_settings, open_dataset
 from .pixels import looks_like_alpha, upright
 
 # Pillow's classes, called directly, read only the header and leave the size limit to us.
@@ -159,11 +159,17 @@ class GdalSource(Source):
     """TIFF, VRT or JPEG 2000. Each process opens the file for itself, and its threads take turns."""
 
     def __init__(self, path: Path) -> None:
-        from rasterio.enums import ColorInterp, MaskFlags
-
         self._path = path
         self._handles: dict[int, tuple[Any, threading.Lock]] = {}
-        dataset, _ = self._handle()
+        try:
+            with gdal_errors(path), gdal_settings():
+                self._describe(self._handle()[0], path)
+        finally:
+            self.close()
+
+    def _describe(self, dataset: Any, path: Path) -> None:
+        from rasterio.enums import ColorInterp, MaskFlags
+
         self.width, self.height, self.count = dataset.width, dataset.height, dataset.count
         check_shape(path, self.width, self.height, self.count)
         self.complex = any(name.startswith("complex") for name in dataset.dtypes)
@@ -186,7 +192,6 @@ class GdalSource(Source):
             band = meanings.index(ColorInterp.alpha, 1)
             sample = [self.read(window, [band]).ravel() for window in sample_windows(self.width, self.height, 4, 64)]
             self.alpha = band if looks_like_alpha(np.concatenate(sample)) else None
-        self.close()
 
     @property
     def block_shape(self) -> tuple[int, int]:
@@ -207,13 +212,8 @@ class GdalSource(Source):
 
         dataset, lock = self._handle()
         resampling = rasterio.enums.Resampling["average" if self._palette is None else "nearest"]
-        try:
-            with lock, gdal_settings():
-                getattr(dataset, method)(
-                    indexes, out=out, window=rasterio.windows.Window(*window), resampling=resampling
-                )
-        except rasterio.errors.RasterioError as error:
-            raise damaged(self._path, error) from error
+        with lock, gdal_errors(self._path), gdal_settings():
+            getattr(dataset, method)(indexes, out=out, window=rasterio.windows.Window(*window), resampling=resampling)
 
     def read(self, window: Window, bands: list[int], size: tuple[int, int] | None = None) -> np.ndarray:
         width, height = size or window[2:]
@@ -262,7 +262,7 @@ def _orientation(data: bytes) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             exif.load(data)
-            value = exif.get(ExifTags.Base.Orientation)
+            value = exif.get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, struct.error):  # viewers show a picture with broken EXIF as it is stored
         return 1
     return int(value) if value in range(1, 9) else 1

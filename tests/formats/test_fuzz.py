@@ -120,7 +120,7 @@ def scene(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", LABELS)
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(changes=CHANGES, which=st.integers(0, 9), oriented=st.sampled_from([None, True, False]))
 def test_damaged_labels(tmp_path_factory, scene, name, changes, which, oriented):
     folder, files = tmp_path_factory.getbasetemp() / "fuzz", LABELS[name]

@@ -147,6 +147,8 @@ HEADER = "image,label,xmin,ymin,xmax,ymax\n"
         ({"x/a.txt": CAR, "y/a.txt": CAR.replace("10", "11")}, "y/a.txt: labels .* differently from .*x/a.txt"),
         ({"labels.zip": b"PK"}, "labels.zip: is an archive"),
         ({"labels.json": [{"boxes": []}]}, "labels.json: not labels in any known format"),
+        ({"a.csv": HEADER}, "a.csv: names no image"),
+        ({"b.json": ""}, "b.json: is empty"),
         ({}, "holds no labels"),
     ],
 )
@@ -162,3 +164,14 @@ def test_a_csv_that_turns_untidy_after_many_rows_is_read_to_its_end(tmp_path, mo
     labels = read_labels(lay_out(tmp_path, {"a.csv": HEADER + "\n".join(rows)}))
     assert [scene.objects.corners[:, 0, 0].tolist() for scene in labels.scenes] == [[0, 1, 2, 3, 4], []]
     assert [(problem.kind, problem.line) for problem in labels.problems] == [("zero area", 9)]
+
+
+def test_a_csv_with_no_class_column_says_so(tmp_path):
+    labels = read_labels(lay_out(tmp_path, {"a.csv": "image,what,x1,y1,x2,y2\na.png,car,10,20,40,30"}))
+    assert (labels.classes, problems(labels)) == (("object",), {"no class column": 1})
+    assert read_labels(tmp_path, class_column="what").classes == ("car",)
+
+
+def test_a_coco_file_that_only_lists_images_does_not_label_them_as_empty(tmp_path):
+    listed = {key: value for key, value in coco().items() if key != "annotations"}
+    assert not read_labels(lay_out(tmp_path, {"a.png": IMAGE, "a.json": listed})).scenes[0].labelled

@@ -45,29 +45,44 @@ ONE_CAR = {
     "voc without a size": ({"a.png.xml": voc(BNDBOX, size=(0, 0))}, BOX),
     "roLabelImg": ({"a.xml": voc(tags("robndbox", cx=47, cy=39, w=50, h=10, angle=ANGLE))}, TURNED),
     "cvat voc": ({"a.xml": voc(tags("bndbox", xmin=22, ymin=34, xmax=72, ymax=44) + CVAT_TURN)}, TURNED),
-    "cvat": ({"annotations.xml": cvat(f'<box label="car" xtl="22" ytl="34" xbr="72" ybr="44" rotation="{DEGREES}"/>')}, TURNED),
+    "cvat": (
+        {"annotations.xml": cvat(f'<box label="car" xtl="22" ytl="34" xbr="72" ybr="44" rotation="{DEGREES}"/>')},
+        TURNED,
+    ),
     "cvat polygon": ({"annotations.xml": cvat('<polygon label="car" points="30,20;70,50;64,58;24,28"/>')}, TURNED),
     "cvat ellipse": ({"annotations.xml": cvat('<ellipse label="car" cx="25" cy="25" rx="15" ry="5"/>')}, BOX),
-    "cvat coco": ({"annotations/instances_default.json": coco(bbox=[22, 34, 50, 10], attributes={"rotation": DEGREES})}, TURNED),
+    "cvat coco": (
+        {"annotations/instances_default.json": coco(bbox=[22, 34, 50, 10], attributes={"rotation": DEGREES})},
+        TURNED,
+    ),
     "coco turned": ({"a.json": coco(bbox=[24, 20, 46, 38], segmentation=[TURNED])}, TURNED),
     "coco outline": ({"a.json": coco(segmentation=[[10, 20, 40, 25, 20, 30]])}, BOX),
     "coco mask": ({"a.json": coco(segmentation={"counts": [0, 9], "size": [80, 100]})}, BOX),
     "studio coco": ({"result.json": coco("..\\upload\\3\\9f2a1b3c-a.png", segmentation=[], ignore=0)}, BOX),
     "studio": ({"project-1.json": [STUDIO_TASK]}, TURNED),
-    "studio min": ({"p.json": [{"image": "/data/local-files/?d=x%20y/a.png", "label": [STUDIO_BOX | STUDIO_SIZE]}]}, TURNED),
+    "studio min": (
+        {"p.json": [{"image": "/data/local-files/?d=x%20y/a.png", "label": [STUDIO_BOX | STUDIO_SIZE]}]},
+        TURNED,
+    ),
     "labelme backwards": ({"a.json": labelme("rectangle", [[40, 30], [10, 20]])}, BOX),
     "anylabeling": ({"renamed.json": labelme("rotation", POINTS)}, TURNED),
-    "tensorflow csv": ({"a.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\na.png,100,80,car,10,20,40,30\n"}, BOX),
+    "tensorflow csv": (
+        {"a.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\na.png,100,80,car,10,20,40,30\n"},
+        BOX,
+    ),
     "retinanet csv": ({"a.csv": "images/a.png,10,20,40,30,car\n"}, BOX),
-    "makesense csv": ({"a.csv": "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ncar,10,20,30,10,a.png"}, BOX),
+    "makesense csv": (
+        {"a.csv": "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ncar,10,20,30,10,a.png"},
+        BOX,
+    ),
     "vott csv": ({"a.csv": '"image","xmin","ymin","xmax","ymax","label"\r\n"a.png",10,20,40,30,"car"'}, BOX),
     "pandas csv": ({"a.csv": ",image_path,cx,cy,w,h,label\n0,C:\\x\\a.png,25.0,25.0,30.0,10.0,car\n"}, BOX),
     "excel csv": (
-        {"a.csv": "\ufeffsep=;\r\nMy cars;;\r\nImage;Label;X min;Y min;X max;Y max;\r\n;;;;;;\r\na.png;car;10,0;20;40;30;\r\n"},
+        {"a.csv": "\ufeffsep=;\nMy cars;;\nImage;Label;X min;Y min;X max;Y max;\n;;;;;;\na.png;car;10,0;20;40;30;\n"},
         BOX,
     ),
     "spaced csv": ({"a.csv": 'image, label, x1, y1, x2, y2\na.png, "car", 10, 20, 40, 30\n'}, BOX),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ONE_CAR)

@@ -11,7 +11,6 @@ from mmdet_rs.common.errors import UserError
 from mmdet_rs.formats import read_labels
 from tests.formats.helpers import (
     BOX,
-    HALF_METRE,
     TURNED,
     listing,
     outline,

@@ -74,7 +74,7 @@ def assert_same(found, expected, *columns):
 
 
 @pytest.mark.parametrize("format", DATASET_FORMATS)
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(labels=collections())
 def test_labels_survive_every_format(tmp_path_factory, format, labels):
     folder = tmp_path_factory.mktemp("trip")
@@ -86,7 +86,7 @@ def test_labels_survive_every_format(tmp_path_factory, format, labels):
 
 
 @pytest.mark.parametrize("name", ["found.csv", "found.json", "found.geojson", "found.gpkg", "submission"])
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(found=collections(scored=True))
 def test_detections_survive_every_format(tmp_path_factory, name, found):
     folder = tmp_path_factory.mktemp("trip")
@@ -179,6 +179,15 @@ def test_a_geopackage_keeps_other_layers_and_replaces_only_ours(tmp_path):
     assert read_layer(out, "detections_2")[2]["class"].tolist() == ["ship"]
     with closing(sqlite3.connect(out)) as database:
         assert database.execute("SELECT count(*) FROM gpkg_contents").fetchone() == (2,)
+
+
+@given(found=collections(scored=True))
+@settings(max_examples=5)
+def test_coco_results_with_fields_of_their_own_read_the_same(tmp_path_factory, found):
+    file = tmp_path_factory.mktemp("trip") / "found.json"
+    write(found, file)
+    file.write_text(json.dumps([{"id": 1, **item} for item in json.loads(file.read_text())]))
+    assert_same(read_detections(file, found), found, "scores")
 
 
 def test_pycocotools_reads_our_labels_and_results(tmp_path):

@@ -36,7 +36,7 @@ def inspect(data: str | Path, *, out: str | Path | None = None, **reading: Any) 
     sizes = np.sqrt(quad_area(objects.corners))
     labelled = [scene for scene in labels.scenes if scene.labelled]
     windows = np.array([_windows(scene) for scene in labelled if scene.size], np.int64).reshape(-1, 2).sum(0)
-    facts = {
+    facts: dict[str, Any] = {
         "path": str(data),
         "format": labels.format or None,
         "images": len(labels.scenes),

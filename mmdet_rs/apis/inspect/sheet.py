@@ -43,7 +43,7 @@ def _choose(scenes: list[Scene]) -> list[Scene]:
     left = [
         (scenes[i], set(scenes[i].objects.labels.tolist())) for i in np.random.default_rng(0).permutation(len(scenes))
     ]
-    chosen, shown = [], set[int]()
+    chosen, shown = list[Scene](), set[int]()
     while left and len(chosen) < _MOST:
         scene, classes = left.pop(int(np.argmax([len(classes - shown) for _, classes in left])))
         chosen.append(scene)
