@@ -46,3 +46,29 @@ def draw_dataset(folder, count=8, size=64, oriented=False, bands=3, seed=0, clas
             write_image(folder / "images" / f"{index}.tif", image)
         (folder / "labelTxt" / f"{index}.txt").write_text("".join(lines))
     return folder
+
+
+def _narrow(**parts):
+    return {f"model.{part}.{key}": value for part, options in parts.items() for key, value in options.items()}
+
+
+# Config values that leave each nano model a few thousand parameters.
+NARROW = {
+    "dcn-yolo-n": _narrow(
+        backbone={
+            "arch": {
+                "stem": [(8, 6, 4)],
+                "stages": [(8, 0, 0, 8), *[(8, 4, 2, 8)] * 3],
+                "light": True,
+                "_delete_": True,
+            }
+        },
+        neck={"in_channels": [8] * 4, "widths": [8] * 4, "out_channels": 16},
+        bbox_head={"in_channels": 16},
+    ),
+    "mwdpnet-n": _narrow(
+        backbone={"widths": (8,) * 5, "depths": (0, 1, 1, 0, 0)},
+        neck={"in_channels": [8] * 4, "out_channels": 16, "fusion.mid_channels": 4, "dp.components": 4},
+        bbox_head={"in_channels": 16, "feat_channels": 16, "num_groups": 2},
+    ),
+}

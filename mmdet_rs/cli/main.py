@@ -1,5 +1,7 @@
 """The ``mmdet-rs`` program. Commands import their work lazily, so that ``--help`` answers at once."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -18,13 +20,14 @@ app = typer.Typer(
 
 COMMANDS = "demo doctor models train eval predict inspect convert tile anchors heatmap export"
 for name in COMMANDS.split():
-    if not __import__("os").path.exists(__file__.replace("main.py", f"{name}.py")):
-        continue
     app.command(name)(import_module(f"{__package__}.{name}").command)
 
 
 def main() -> None:
     """Run the program, turning a user's mistake into one line and exit status 1."""
+    # Importing torch and mmdet makes a million lasting objects. Collecting among them, then and at exit, takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         with explained():
             app()

@@ -13,7 +13,7 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 from mmdet.registry import TRANSFORMS
 
-from ..geometry.boxes import fit_boxes, to_corners
+from ..geometry.boxes import to_corners
 from ..geometry.windows import Window
 from ..raster import FILL
 from ..tiling.crop import crop_objects
@@ -178,7 +178,7 @@ class YOLOv7Mosaic(BaseTransform):
             extent = np.array(window[2:]) * zoom
             start = joint + np.where(np.array(slot) < 0, -extent, np.array(slot) * size)
             shown = np.clip([start, start + extent], -size, size) * scale * signs + centre
-            cell = fit_boxes(shown[None], oriented=False)[0].round().astype(int).tolist()
+            cell = np.sort(shown, axis=0).ravel().round().astype(int).tolist()
             shift = (start - np.array(window[:2]) * zoom) * scale * signs + centre
             placements.append(Placement(index, np.diag(signs * zoom * scale), shift, cell))
         return render(dataset, placements, size)

@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import itertools
 import os
 import shutil
 import signal
@@ -19,6 +20,7 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.registry import RUNNERS
 from mmengine.runner import BaseLoop, Runner
 from mmengine.runner.checkpoint import load_state_dict
+from mmengine.visualization import Visualizer
 from torch import nn
 
 from ..common.console import say
@@ -31,6 +33,8 @@ from .config_text import RunConfig, plain
 from .hooks import bare_model
 from .transfer import transfer
 from .weights import FORMAT, read_checkpoint, write_checkpoint
+
+_runs = itertools.count(1)
 
 
 @RUNNERS.register_module()
@@ -56,8 +60,15 @@ class RSRunner(Runner):
         return runner
 
     def __init__(self, *args: Any, cfg: Config | None = None, **options: Any) -> None:
+        # mmengine keeps loggers and message hubs by this name, which it would share among the runs of one second.
+        options["experiment_name"] = options.get("experiment_name") or f"run{next(_runs)}"
         # from_cfg's deep copy gives a plain Config back.
         super().__init__(*args, cfg=RunConfig(cfg._cfg_dict) if isinstance(cfg, Config) else cfg, **options)
+
+    def build_visualizer(self, visualizer: Any = None) -> Visualizer:
+        if isinstance(visualizer, dict):  # One of the same name would be reused, and write to an earlier run's folder.
+            visualizer = {**visualizer, "name": self.experiment_name}
+        return super().build_visualizer(visualizer)
 
     def setup_env(self, env_cfg: dict) -> None:
         if self.launcher == "pytorch" and not torch.cuda.is_available() and not is_distributed():

@@ -1,6 +1,7 @@
 """Reading torch's pickles without importing or calling what they name."""
 
 import pickle
+import tarfile
 import types
 import zipfile
 from collections import OrderedDict
@@ -40,10 +41,15 @@ def load_tensors(path: str | Path) -> Any:
 
     ``weights_only=True`` would refuse each checkpoint that mmengine has written, and had holes before torch 2.6.
     """
-    with zipfile.ZipFile(path) as archive:
-        # torch hands such an archive to TorchScript, which is code.
-        if any(name.endswith("constants.pkl") for name in archive.namelist()):
-            raise pickle.UnpicklingError("a TorchScript archive")
+    with open(path, "rb") as file:
+        zipped = file.read(4) == b"PK\x03\x04"  # torch's own test
+    if zipped:
+        with zipfile.ZipFile(path) as archive:
+            # torch hands such an archive to TorchScript, which is code.
+            if any(name.endswith("constants.pkl") for name in archive.namelist()):
+                raise pickle.UnpicklingError("a TorchScript archive")
+    elif tarfile.is_tarfile(path):  # torch would unpack it.
+        raise pickle.UnpicklingError("a tar archive")
     module = types.ModuleType("restricted_pickle")
     vars(module).update(Unpickler=_Unpickler, load=lambda file, **options: _Unpickler(file, **options).load())
     with open(path, "rb") as file:

@@ -78,8 +78,8 @@ def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Intersection over union, and the union."""
     first, second = areas(a), areas(b)
     shared = torch.minimum(intersection(a, b), torch.minimum(first, second))
-    union = (first + second - shared).clamp(min=EPS)
-    return shared / union, union
+    union = first + second - shared
+    return shared / torch.where(union > EPS, union, 1), union
 
 
 def box_iou(a: Tensor, b: Tensor) -> Tensor:
