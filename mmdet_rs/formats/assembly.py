@@ -22,6 +22,8 @@ from .text import check_count
 def assemble(found: Iterable[Entry], context: Context, source: Path, whole_folder: bool, clean: bool) -> Collection:
     """Build the collection. With ``whole_folder``, images that have no labels become scenes too."""
     entries = _match_images(found, context)
+    if not entries:
+        raise UserError(f"{source}: its label files name no image; export them again")
     if whole_folder:
         taken, nothing = {entry.path for entry in entries.values()}, Objects.of()
         for image in (image for image in context.folder.images if image not in taken):

@@ -104,8 +104,6 @@ def read_labels(
     name, files = _choose(path, candidates, name, context)
     found = READERS[name].read(files, context)
     collection = assemble(found, context, path, not one_file and not folder.borrowed, clean)
-    if not collection.scenes:
-        raise UserError(f"{files[0]}: names no image; export it again")
     if context.areas:
         collection = vector.limit_to_area(collection, context.areas)
     return replace(collection, format=name)

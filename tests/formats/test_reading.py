@@ -147,7 +147,7 @@ HEADER = "image,label,xmin,ymin,xmax,ymax\n"
         ({"x/a.txt": CAR, "y/a.txt": CAR.replace("10", "11")}, "y/a.txt: labels .* differently from .*x/a.txt"),
         ({"labels.zip": b"PK"}, "labels.zip: is an archive"),
         ({"labels.json": [{"boxes": []}]}, "labels.json: not labels in any known format"),
-        ({"a.csv": HEADER}, "a.csv: names no image"),
+        ({"a.csv": HEADER}, "its label files name no image"),
         ({"b.json": ""}, "b.json: is empty"),
         ({}, "holds no labels"),
     ],
