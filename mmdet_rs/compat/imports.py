@@ -30,13 +30,17 @@ class _VisionFinder:
 
 
 class _RegistryFinder:
-    """Has mmdet's registries import ``components`` at their first look-up, as they import mmdet's own."""
+    """Has mmdet's registries import ``components`` at their first look-up, as they import mmdet's own.
+
+    So does mmengine's registry of runners, which mmdet's train tool consults before any of those.
+    """
 
     def __init__(self, components: str) -> None:
         self.components = components
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "mmdet.registry" else None
+        hooked = name in ("mmdet.registry", "mmengine.registry.root") and find_spec("mmdet")
+        spec = PathFinder.find_spec(name, path) if hooked else None
         if spec is None or spec.origin is None:
             return None
         components = self.components
@@ -45,7 +49,9 @@ class _RegistryFinder:
             def exec_module(self, module: ModuleType) -> None:
                 super().exec_module(module)
                 for registry in vars(module).values():
-                    if isinstance(registry, module.Registry) and registry.scope == "mmdet":
+                    if isinstance(registry, module.Registry) and (
+                        registry.scope == "mmdet" or registry is module.RUNNERS
+                    ):
                         registry._locations = [*registry._locations, components]
 
         spec.loader = Loader(name, spec.origin)

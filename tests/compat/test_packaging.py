@@ -59,8 +59,9 @@ def test_a_plain_install_asks_for_no_part_of_a_stack(wheel):
 
 def test_an_outside_config_inherits_the_installed_ones(wheel, tmp_path):
     (tmp_path / "mine.py").write_text("_base_ = [__import__('mmdet_rs').config_path('plugins/retinanet_r50_span.py')]")
-    code = "import mmengine; c = mmengine.Config.fromfile('mine.py'); import mmdet_rs as m"
-    code += "; print(c.model.neck.type, c.runner_type, m.config_path(''))"
+    # In this order, as in tools/train.py, the components register only when they are first looked up.
+    code = "import mmdet_rs, mmengine; c = mmengine.Config.fromfile('mine.py')"
+    code += "; print(c.model.neck.type, mmengine.RUNNERS.get(c.runner_type).__name__, mmdet_rs.config_path(''))"
     env = {**os.environ, "PYTHONPATH": str(wheel)}
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=env, text=True)
     assert printed.splitlines()[-1] == f"SPAN RSRunner {wheel / 'mmdet_rs' / 'configs'}"

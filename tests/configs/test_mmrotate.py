@@ -1,5 +1,7 @@
 """Our components in mmrotate's detectors, and its data set, metric and visualizer with our detectors."""
 
+import multiprocessing.dummy
+
 import cv2
 import numpy as np
 import pytest
@@ -20,7 +22,9 @@ STEPS = 4
 
 @pytest.mark.skipif(stack_name() != "OneDL", reason="mmrotate's registries import only on the OneDL stack")
 @pytest.mark.parametrize("name", shipped("mmrotate"))
-def test_each_mmrotate_config_trains_on_dotadataset(tmp_path, name):
+def test_each_mmrotate_config_trains_on_dotadataset(tmp_path, monkeypatch, name):
+    # DOTAMetric would start four processes, which take longer to import mmrotate than the whole test takes.
+    monkeypatch.setattr("mmrotate.evaluation.functional.mean_ap.get_context", lambda method: multiprocessing.dummy)
     draw_dataset(tmp_path, 1, 128, oriented=True, classes=("plane", "ship"))
     config, ours = Config.fromfile(config_path(name)), "ngwd" not in name
     options = {"train_cfg": {"max_epochs": STEPS, "val_interval": STEPS}, "randomness": {"seed": 0}}
@@ -77,7 +81,7 @@ def test_oriented_predictions_are_rotated_boxes_that_mmrotate_draws(run):
     visualizer = RotLocalVisualizer(text_color=(0, 0, 0))
     visualizer.dataset_meta = {"classes": ("", ""), "palette": [(255, 255, 255)] * 2}
     visualizer.add_datasample("drawn", image, sample, draw_gt=False)
-    bright = visualizer.get_image().max(2) > 30
+    bright = cv2.dilate(visualizer.get_image().max(2), np.ones((3, 3), np.uint8)) > 30  # to within a pixel
     for degrees, drawn in (30, True), (-30, False):
         corners = cv2.boxPoints(((x, y), (48, 8), degrees)).round().astype(int)
         assert bright[corners[:, 1], corners[:, 0]].all() == drawn

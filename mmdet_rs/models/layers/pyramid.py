@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from mmcv.cnn import ConvModule
 from torch import Tensor, nn
+
+from .conv import FastConvModule
 
 BN = {"type": "BN"}
 
 
-class CBR(ConvModule):
+class CBR(FastConvModule):
     """A bias-free convolution padded by half its kernel, a norm (BN unless given) and ReLU, leaky if ``slope``."""
 
     def __init__(
