@@ -4,9 +4,13 @@ PyTorch otherwise repacks the weights at every call and passes over the output a
 ``torch.compile`` would choose, without its minute of start-up.
 """
 
+from functools import lru_cache, partial
+
 import torch
 from mmcv.cnn import ConvModule
 from torch import Tensor, nn
+
+_LAYOUTS = 4  # Packed copies kept of each weight.
 
 
 class FusedConv(nn.Conv2d):
@@ -17,15 +21,19 @@ class FusedConv(nn.Conv2d):
         self.dtype, self.geometry = dtype, (conv.padding, conv.stride, conv.dilation, conv.groups)
         bias = None if conv.bias is None else conv.bias.detach().to(dtype)
         self.settings = bias, *self.geometry, *activation, ""
-        self.packed: Tensor | None = None
+        # The layout that oneDNN wants depends on the work, and it converts from a wrong one slowly, at every call.
+        self.packed = lru_cache(_LAYOUTS)(partial(_pack, conv.weight.detach().to(dtype), self.geometry))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.packed is None:  # The best layout depends a little on the input's shape; any gives the same sums.
-            weight = self.weight.detach().to(self.dtype)
-            weight = weight if torch.__version__ >= "2.2" else weight.contiguous().to_mkldnn()
-            self.packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.geometry, x.shape)
-        x = x.to(self.dtype).contiguous(memory_format=torch.channels_last)
-        return torch.ops.mkldnn._convolution_pointwise.default(x, self.packed, *self.settings)
+        if x.dtype != self.dtype or not x.is_contiguous(memory_format=torch.channels_last):
+            x = torch.empty_like(x, dtype=self.dtype, memory_format=torch.channels_last).copy_(x)
+        weight = self.packed(x.shape, torch.get_num_threads())
+        return torch.ops.mkldnn._convolution_pointwise.default(x, weight, *self.settings)
+
+
+def _pack(weight: Tensor, geometry: tuple, shape: torch.Size, _threads: int) -> Tensor:
+    weight = weight if torch.__version__ >= "2.2" else weight.contiguous().to_mkldnn()
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
 
 
 def can_fuse() -> bool:
