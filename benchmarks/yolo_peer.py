@@ -10,7 +10,7 @@ from .harbour import use_all_cores
 
 def write_yolo(train: Any, val: Any, folder: Path) -> Path:
     """Write two collections as one YOLO data set, and return its YAML."""
-    from mmdet_rs.formats import write
+    from mmdet_rs.formats import yolo
     from mmdet_rs.raster import Raster
 
     scenes = []
@@ -20,7 +20,7 @@ def write_yolo(train: Any, val: Any, folder: Path) -> Path:
             (folder / "images" / split / scene.path.name).symlink_to(scene.path.resolve())
             with Raster(scene.path) as raster:
                 scenes.append(replace(scene, name=scene.path.name, split=split, size=(raster.width, raster.height)))
-    write(replace(train, scenes=scenes), folder, "yolo", scored=False)
+    yolo.write(replace(train, scenes=scenes), folder)
     return folder / "data.yaml"
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import rasterio
+import shapely
 
 CLASSES = ("car", "ship")
 # Config values that make a training run last a second or two.
@@ -37,8 +38,8 @@ def draw_dataset(folder, count=8, size=64, oriented=False, bands=3, seed=0, clas
             sides = 2 * rng.integers(7, 11), 2 * rng.integers(3, 6)
             angle = rng.uniform(0, 180) if oriented else 90 * rng.integers(2)
             corners = cv2.boxPoints((centre.tolist(), tuple(map(float, sides)), float(angle))).round(2)
-            mask = cv2.fillPoly(np.zeros((size, size), np.uint8), [((corners - 0.5) * 16).astype(np.int32)], 1, shift=4)
-            image[mask > 0] = (240, 10, 180)[label % 3]
+            inside = shapely.contains_xy(shapely.Polygon(corners), *np.indices((size, size))[::-1] + 0.5)
+            image[inside] = (240, 10, 180)[label % 3]
             lines.append(dota_line(corners, classes[label]))
         if bands == 3:
             cv2.imwrite(str(folder / "images" / f"{index}.png"), image)

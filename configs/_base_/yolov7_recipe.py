@@ -1,4 +1,4 @@
-# YOLOv7's training as DCN-YOLO's paper uses it, on DOTA tiles: see docs/models.md for the command that cuts them.
+# YOLOv7's training as DCN-YOLO's paper uses it, on DOTA tiles: see docs/data.md for the command that cuts them.
 _base_ = ["./runtime.py", "./data.py"]
 
 train_pipeline = [

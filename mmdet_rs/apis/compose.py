@@ -196,7 +196,8 @@ def _adopt(config: Config) -> None:
     runtime, data = (read_config(config_path(f"_base_/{name}.py")) for name in ("runtime", "data"))
     batch = (config.get("train_dataloader") or {}).get("batch_size")
     if not our_datasets(config):
-        config.update(data.to_dict())
+        for key, value in data.items():
+            config[key] = value
         config.train_dataloader.batch_size = batch or data.train_dataloader.batch_size
     if not all(config.get(key) for key in ("model", "optim_wrapper", "train_cfg")):
         raise UserError(f"{config.filename}: lacks model, optim_wrapper or train_cfg; give a complete training config")

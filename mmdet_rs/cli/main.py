@@ -27,7 +27,7 @@ def main() -> None:
     """Run the program, turning a user's mistake into one line and exit status 1."""
     # Importing torch and mmdet makes a million lasting objects. Collecting among them, then and at exit, takes seconds.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would report its objects as leaks.
     try:
         with explained():
             app()

@@ -32,6 +32,10 @@ def load_all(path: str, options: dict) -> Collection:
     known, key = _remembered[-1] if _remembered else {}, (path, *reading.values())
     if key not in known:
         known[key] = read_labels(path, **reading)
+    broken = [problem for problem in known[key].problems if problem.kind == "unreadable image"]
+    if broken:
+        others = f"; `mmdet-rs inspect` lists {len(broken) - 1} more" if broken[1:] else ""
+        raise UserError(f"{broken[0]}, or remove it{others}")
     return known[key]
 
 

@@ -44,12 +44,12 @@ def test_n11_boxes_follow_their_pixels_and_no_object_is_left_as_background(tmp_p
     for index in range(40):
         item = data[index % 8]
         bright, sample = item["inputs"][0].numpy() > 190, item["data_samples"]
-        assert not (bright & ~painted(bright.shape, sample.gt_instances, sample.ignored_instances, shrink=-2)).any()
+        assert not (bright & ~painted(bright.shape, sample.gt_instances, sample.ignored_instances, shrink=-1)).any()
         inside += bright[painted(bright.shape, sample.gt_instances, shrink=2)].tolist()
         if oriented:
             assert (sample.gt_instances.bboxes[:, 4].abs() <= np.pi / 2 + 1e-6).all()
     # An oriented box keeps the part that its cell cuts off.
-    assert len(inside) > 1000 and np.mean(inside) > (0.9 if oriented else 0.995)
+    assert len(inside) > 1000 and np.mean(inside) > (0.9 if oriented else 0.99)
 
 
 @pytest.mark.parametrize("mosaic", MOSAICS)

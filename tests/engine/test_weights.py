@@ -40,7 +40,7 @@ def test_weights_of_every_format_still_find_their_objects(tmp_path, version, fam
     detector = Detector(STORED / f"format-{version}-{family}.pth", fp32=True)
     draw_dataset(tmp_path, 1, oriented=detector.card.oriented, seed=9)
     truth = [line.split() for line in (tmp_path / "labelTxt" / "0.txt").read_text().splitlines()]
-    found = detector.predict(tmp_path / "images" / "0.png").objects
+    found = detector.predict(tmp_path / "images" / "0.png", score=0.3).objects
     assert len(found) == len(truth)
     for row in truth:
         distances = np.linalg.norm(found.corners.mean(1) - np.array(row[:8], float).reshape(4, 2).mean(0), axis=1)

@@ -38,8 +38,8 @@ class ELAN(nn.Module):
         self.join = Conv(2 * width + depth // self.step * inner, out_channels, act=act)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = [self.branches(x)]
-        x = parts[0][:, : self.width]
+        parts = list(self.branches(x).split(self.width, 1))
+        x = parts[0]
         for index, conv in enumerate(self.chain, 1):
             x = conv(x)
             if index % self.step == 0:
