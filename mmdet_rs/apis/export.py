@@ -59,7 +59,8 @@ def export(weights: str | Path, out: str | Path) -> Path:
     import onnx
 
     loaded = load_weights(weights)
-    model, card = loaded.build("cpu"), loaded.card
+    model: Any = loaded.build("cpu")
+    card = loaded.card
     if card is None or not is_ours(model):
         raise UserError(f"{weights}: not a DCN-YOLO or MwdpNet trained here; export other detectors with MMDeploy")
     multiple = model.data_preprocessor.pad_size_divisor

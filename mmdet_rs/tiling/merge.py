@@ -118,7 +118,7 @@ def _clip(rectangles: np.ndarray, limits: np.ndarray) -> np.ndarray:
 
 
 def _holds(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
-    return ((outer[:, :2] <= inner[:, :2]) & (inner[:, 2:] <= outer[:, 2:])).all(1)
+    return np.all((outer[:, :2] <= inner[:, :2]) & (inner[:, 2:] <= outer[:, 2:]), axis=1)
 
 
 def _candidates(views: _Views) -> tuple[np.ndarray, np.ndarray]:

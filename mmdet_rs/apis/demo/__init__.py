@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import rasterio
@@ -17,7 +18,7 @@ from .harbour import CLASSES, RESOLUTION, draw_harbour
 
 _WIDTH, _HEIGHT, _BORDER = 3520, 704, 2240  # Training gets what lies west of the border.
 _CRS, _EAST, _NORTH = "EPSG:32631", 520_000, 4_740_000  # UTM, out in the Gulf of Lion.
-_TRAINING = {"size": 128, "batch": 8, "epochs": 18}
+_TRAINING: dict[str, Any] = {"size": 128, "batch": 8, "epochs": 18}
 _CONTENTS = "train", "unseen", "run", "detections.gpkg", "detections.jpg"
 
 

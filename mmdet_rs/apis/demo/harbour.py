@@ -100,7 +100,7 @@ class _Town:
         self.canvas.fill(centre.box(210, 120), np.multiply(_ASPHALT, self.random.uniform(1, 1.25)), rough=0.06)
         slant, busy = self.random.choice([0, 0.5, -0.5]), self.random.uniform(0.4, 0.65)
         for row in (-47, 0, 47):
-            for along in np.arange(-91, 92, 13):
+            for along in range(-91, 92, 13):
                 if row < 0 and abs(along) < 20:  # The way in.
                     continue
                 bay = centre.at(along, row, np.pi / 2 + slant)

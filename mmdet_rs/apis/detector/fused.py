@@ -4,25 +4,30 @@ PyTorch otherwise repacks the weights at every call and passes over the output a
 ``torch.compile`` would choose, without its minute of start-up.
 """
 
+import os
 from functools import lru_cache, partial
+from typing import Any
 
 import torch
 from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
-_LAYOUTS = 4  # Packed copies kept of each weight.
+_PACKED_BYTES = 2**27  # For all of a model's packed copies, which is one for each shape of batch.
+_PACKS_DENSE = torch.__version__ >= "2.2"
+# Each layer has a kernel for each shape. oneDNN keeps 1,024, which a folder of mixed sizes would compile over and over.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
 
 
 class FusedConv(nn.Conv2d):
     """Stands in for a ``Conv2d`` and the activation after it. It keeps the attributes that other layers may read."""
 
-    def __init__(self, conv: nn.Conv2d, activation: tuple[str, list[float]], dtype: torch.dtype) -> None:
+    def __init__(self, conv: nn.Conv2d, activation: tuple[str, list[float]], dtype: torch.dtype, copies: int) -> None:
         vars(self).update(vars(conv))
         self.dtype, self.geometry = dtype, (conv.padding, conv.stride, conv.dilation, conv.groups)
         bias = None if conv.bias is None else conv.bias.detach().to(dtype)
         self.settings = bias, *self.geometry, *activation, ""
         # The layout that oneDNN wants depends on the work, and it converts from a wrong one slowly, at every call.
-        self.packed = lru_cache(_LAYOUTS)(partial(_pack, conv.weight.detach().to(dtype), self.geometry))
+        self.packed = lru_cache(copies)(partial(_pack, conv.weight.detach().to(dtype), self.geometry))
 
     def forward(self, x: Tensor) -> Tensor:
         if x.dtype != self.dtype or not x.is_contiguous(memory_format=torch.channels_last):
@@ -32,7 +37,7 @@ class FusedConv(nn.Conv2d):
 
 
 def _pack(weight: Tensor, geometry: tuple, shape: torch.Size, _threads: int) -> Tensor:
-    weight = weight if torch.__version__ >= "2.2" else weight.contiguous().to_mkldnn()
+    weight = weight if _PACKS_DENSE else weight.contiguous().to_mkldnn()
     return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
 
 
@@ -40,22 +45,22 @@ def can_fuse() -> bool:
     """Whether this build of torch has the operators, and they work on this processor."""
     try:
         with torch.no_grad():
-            FusedConv(nn.Conv2d(1, 1, 1), ("swish", []), torch.float32)(torch.zeros(1, 1, 2, 2))
+            FusedConv(nn.Conv2d(1, 1, 1), ("swish", []), torch.float32, 1)(torch.zeros(1, 1, 2, 2))
     except (AttributeError, RuntimeError):
         return False
     return True
 
 
-def fuse(module: nn.Module, dtype: torch.dtype) -> None:
+def fuse(model: Any, dtype: torch.dtype) -> None:
     """Replace the plain convolutions of a folded model, in place."""
-    for name, child in module.named_children():
-        if type(child) is not nn.Conv2d or child.padding_mode != "zeros" or isinstance(child.padding, str):
-            fuse(child, dtype)
-            continue
-        activation = _activation(module) if name == "conv" and isinstance(module, ConvModule) else None
-        if activation:
-            module.with_activation = False
-        setattr(module, name, FusedConv(child, activation or ("none", []), dtype))
+    copies = max(_PACKED_BYTES // (dtype.itemsize * sum(weight.numel() for weight in model.parameters())), 2)
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if type(child) is nn.Conv2d and child.padding_mode == "zeros" and not isinstance(child.padding, str):
+                activation = _activation(module) if name == "conv" and isinstance(module, ConvModule) else None
+                if activation:
+                    module.with_activation = False
+                setattr(module, name, FusedConv(child, activation or ("none", []), dtype, copies))
 
 
 def _activation(block: ConvModule) -> tuple[str, list[float]] | None:

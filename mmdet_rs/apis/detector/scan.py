@@ -55,7 +55,7 @@ class Task:
 class _Tile(NamedTuple):
     task: Task
     flip: int
-    index: int
+    window: int
     pixels: np.ndarray
     valid: np.ndarray | None
     source_size: tuple[int, int]
@@ -188,6 +188,7 @@ def _table(tile: _Tile, found: Boxes) -> np.ndarray:
     boxes, scores, labels = found
     size = np.array(tile.pixels.shape[1::-1])
     corners = to_corners(boxes)
+    keep: Any
     if boxes.shape[1] == 4:
         corners = corners.clip(0, size)
         keep = (corners[:, 2] > corners[:, 0]).all(1)
@@ -199,7 +200,7 @@ def _table(tile: _Tile, found: Boxes) -> np.ndarray:
     if tile.valid is not None:
         keep[keep] = _valid_share(tile.valid, fit_boxes(corners[keep], oriented=False)) >= 0.5
     table = np.empty((len(boxes), COLUMNS))
-    table[:, FLIP], table[:, WINDOW], table[:, LABEL], table[:, SCORE] = tile.flip, tile.index, labels, scores
+    table[:, FLIP], table[:, WINDOW], table[:, LABEL], table[:, SCORE] = tile.flip, tile.window, labels, scores
     table[:, CORNERS] = (corners * (tile.source_size / size)).reshape(-1, 8)
     return table[keep]
 

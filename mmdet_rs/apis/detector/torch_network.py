@@ -28,7 +28,8 @@ class TorchNetwork(Network):
     """Runs an ``RSDetector`` straight from arrays, with none of mmdet's per-image records."""
 
     def __init__(self, model: Any, card: Card, fp32: bool) -> None:
-        self.model, self.card = fold(model), card
+        self.model: Any = fold(model)
+        self.card = card
         self.device = next(model.parameters()).device
         self.dtype = torch.float32 if fp32 else fast_dtype(self.device)
         self.multiple = model.data_preprocessor.pad_size_divisor
