@@ -41,6 +41,7 @@ case $stack in
 torch)
     make_venv
     install_cpu_torch
+    install torch
     ;;
 default)
     make_venv

@@ -8,7 +8,7 @@ cd "$work"
 bash "$root/tools/make_stack.sh" torch env
 pip() { env/bin/python -m pip --quiet --disable-pip-version-check "$@"; }
 
-source=git+file://$root
+source=git+file://localhost$root
 if [[ ${1:?choose wheel or git} == wheel ]]; then
     pip wheel --no-deps "$source"
     source=file://$(echo "$work"/*.whl)
