@@ -137,7 +137,9 @@ def _headless() -> str:
 def _add(*requirements: str) -> str:
     """A torch built for NumPy 1 breaks if a new package brings NumPy 2."""
     keep = ["numpy<2"] if version("torch") and _release("numpy") < (2, 0) else []
-    return _pip("install", *requirements, *keep)
+    # onedl-mmcv must compile afresh, against the torch that is here.
+    flags = ["--no-build-isolation", "--no-cache-dir"] if "onedl-mmcv" in requirements else []
+    return _pip("install", *flags, *requirements, *keep)
 
 
 def _pip(action: str, *arguments: str) -> str:

@@ -53,6 +53,10 @@ def test_sound_stacks_are_named_and_have_no_conflicts(machine, name, installed):
         (DEFAULT | {"mmcv": "2.1.0"}, "uninstall -y mmcv mmcv-lite && install mmcv-lite==2.1.0"),
         (DEFAULT | {"mmcv-lite": "2.2.0"}, "uninstall -y mmcv-lite && install mmcv-lite==2.1.0"),
         (COMPILED | {"mmdet": "2.28.2"}, "uninstall -y mmdet && install mmdet==3.3.0 'numpy<2'"),
+        (
+            ONEDL | {"mmcv-lite": "2.1.0"},
+            "uninstall -y mmcv-lite onedl-mmcv && install --no-build-isolation --no-cache-dir onedl-mmcv",
+        ),
         (ONEDL | {"mmdet": "3.3.0"}, "uninstall -y mmdet onedl-mmdetection && install onedl-mmdetection"),
     ],
 )

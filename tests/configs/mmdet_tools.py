@@ -47,9 +47,9 @@ def narrow(part):
     }.get(kind, {})
 
 
-def one_image(folder, steps, size=128):
+def one_image(folder, steps):
     """Options for one epoch that shows the same whole image ``steps`` times, so that the loss must fall."""
-    data = {"data_root": str(folder), "split": None, "size": size}
+    data = {"data_root": str(folder), "split": None, "size": 128}
     return {
         "train_dataloader": {"batch_size": 2, "dataset": {**data, "min_length": 2 * steps, "pipeline": UNCHANGED}},
         **{name: {"dataset": data} for name in ("val_dataloader", "test_dataloader")},

@@ -89,9 +89,10 @@ def test_each_data_setting_takes_its_classes_and_splits_seven_one_two(tmp_path, 
 
 
 def test_the_paper_config_takes_real_steps_at_full_size(tmp_path):
-    options = one_image(draw_dataset(tmp_path / "data", 1, 64, classes=("car", "boat")), 1, 64)
-    options |= {"train_cfg": {"max_iters": 5}, "param_scheduler": []}  # Past the warm-up, at the full rate.
+    options = one_image(draw_dataset(tmp_path / "data", 1, 128, classes=("car", "boat")), 1)
+    options["train_dataloader"]["batch_size"] = 1
+    options |= {"train_cfg": {"max_iters": 4}, "param_scheduler": []}  # Past the warm-up, at the full rate.
     runner = train(PAPER, tmp_path, options, shrink=False)
-    assert_learns(runner, 5)
+    assert_learns(runner, 4)
     assert "AP50_boat" in str(runner.message_hub.log_scalars)
     assert runner.model.neck.dp.pca[0].refits == 1

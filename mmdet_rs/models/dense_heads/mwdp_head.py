@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from mmcv.cnn import ConvModule
 from mmdet.registry import MODELS
+from mmengine.model import normal_init
 from torch import Tensor, nn
 
 from ..layers.pyramid import check_counts, check_levels
@@ -67,11 +68,9 @@ class MwdpHead(DenseHead):
             for channels in (num_classes, self.channels - num_classes)
         )
         self.scales = nn.Parameter(torch.ones(len(strides)))
-        for conv in self.classes, self.boxes:
-            nn.init.normal_(conv.weight, std=0.01)
-        nn.init.zeros_(self.boxes.bias)
+        normal_init(self.boxes, std=0.01)
         # Without the focal loss, a prior of 1% on every class of every cell would swamp the first steps.
-        nn.init.constant_(self.classes.bias, -math.log(99 if self.objective.confidence else 1000 * num_classes))
+        normal_init(self.classes, std=0.01, bias=-math.log(99 if self.objective.confidence else 1000 * num_classes))
 
     def forward(self, x: Sequence[Tensor]) -> tuple[Tensor, ...]:
         check_levels(x, self.in_channels, "MwdpHead's in_channels, with strides,")

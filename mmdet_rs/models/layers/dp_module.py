@@ -63,8 +63,8 @@ class DPModule(nn.Module):
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         check_levels(inputs, [self.in_channels] * len(self.pca), "DPModule's in_channels, with num_levels,")
         averages = _neighbourhood_means(inputs)
-        if self.training and isinstance(self.pca[0], RunningPCA):
-            self._fit(averages)
+        if self.training and (unfolded := [pca for pca in self.pca if isinstance(pca, RunningPCA)]):
+            self._fit(unfolded, averages)
         parts = zip(self.outputs, self.pca, averages, top_down(inputs))
         return tuple(output(torch.cat([pca(average), deep], 1)) for output, pca, average, deep in parts)
 
@@ -72,10 +72,11 @@ class DPModule(nn.Module):
         """Replace each PCA with its 1×1 convolution, for inference."""
         self.pca = nn.ModuleList(pca.to_conv() if isinstance(pca, RunningPCA) else pca for pca in self.pca)
 
-    def _fit(self, averages: Sequence[Tensor]) -> None:
+    def _fit(self, pcas: Sequence[RunningPCA], averages: Sequence[Tensor]) -> None:
         """Every branch depends only on what all ranks share, since a refit is a collective call."""
         frozen, may_refit = _progress() >= 1 - self.freeze, self._step_begins()
-        for level, (pca, average, refits) in enumerate(zip(self.pca, averages, self._refit_counts())):
+        counts = torch.stack([pca.refits for pca in pcas]).tolist()  # in one transfer from the device
+        for level, (pca, average, refits) in enumerate(zip(pcas, averages, counts)):
             if frozen and refits:
                 continue
             pca.collect(average)
@@ -83,13 +84,9 @@ class DPModule(nn.Module):
             if may_refit and (not refits or self._passes[level] >= self.interval) and pca.refit():
                 self._passes[level] = 0
 
-    def _refit_counts(self) -> list[int]:
-        """In one transfer from the device."""
-        return torch.stack([pca.refits for pca in self.pca]).tolist()
-
     def _step_begins(self) -> bool:
         """False while gradients from earlier passes wait for the optimiser, whose step changes a weight's version."""
-        weight = self.outputs[0].conv.weight
+        weight = next(self.outputs.parameters())
         stepped, self._weight_version = weight._version != self._weight_version, weight._version
         return stepped or weight.grad is None
 

@@ -37,7 +37,7 @@ class MwdpNeck(BaseModule):
         check_widths("in_channels", in_channels)
         check_counts(out_channels=out_channels)
         self.in_channels, self.out_channels = list(in_channels), out_channels
-        self.fusion = self.dp = self.outputs = self.cagm = None
+        self.fusion = self.dp = self.cagm = None
 
         if (options := _switch("fusion", fusion)) is not None:
             self.fusion = WeightedFusion(in_channels, out_channels, norm_cfg=norm_cfg, **options)
