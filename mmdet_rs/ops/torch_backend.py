@@ -25,8 +25,8 @@ def convolve(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec
     ys, xs = _positions(offset[0], spec, 0), _positions(offset[1], spec, 1)
 
     # With a border of zeros all four neighbours of a sample exist. Samples beyond it move to its corner.
-    inside = (ys > -1) & (ys < height) & (xs > -1) & (xs < width)
-    ys, xs = torch.where(inside, ys, -1.0), torch.where(inside, xs, -1.0)
+    outside = ~((ys > -1) & (ys < height) & (xs > -1) & (xs < width))  # true for NaN
+    ys, xs = ys.masked_fill(outside, -1), xs.masked_fill(outside, -1)  # torch 2.1 exports where()'s -1.0 as a double
     pixels = functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)).reshape(-1, channels // parts)
     top, left = ys.detach().floor(), xs.detach().floor()
     images = torch.arange(batch, device=x.device).reshape(-1, 1, 1, 1, 1)

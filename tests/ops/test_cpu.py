@@ -42,6 +42,14 @@ def test_python_threads_stand_in_where_torch_has_no_openmp(monkeypatch, set_thre
     assert_agree(differentiate(CPU, tensors, options), expected)
 
 
+@pytest.mark.skipif(not threads._openmp(), reason="needs OpenMP")
+def test_shrinking_teams_are_turned_off_since_onednn_would_hang():
+    tensors, options = draw()
+    threads._openmp().omp_set_dynamic(1)
+    CPU(*tensors, **options)
+    assert not threads._openmp().omp_get_dynamic()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_runs_on_several_threads_are_equal_bit_for_bit(set_threads, dtype):
     tensors, options = draw(batch=1, size=(40, 40), spread=10.0, dtype=dtype)

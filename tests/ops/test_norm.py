@@ -35,7 +35,7 @@ def step(function, x, norm, activation, after=lambda out: out):
 
 
 def is_fused(x, norm, activation):
-    return batch_norm_act(x, deepcopy(norm), activation).grad_fn.name() == "_NormActBackward"
+    return type(batch_norm_act(x, deepcopy(norm), activation).grad_fn).__name__ == "_NormActBackward"
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
@@ -118,5 +118,5 @@ def test_everything_else_is_left_to_the_modules():
 def test_a_conv_block_trains_through_it():
     block, (x, _) = Conv(8, 8, 3, act="ReLU"), draw((2, 8, 5, 7))
     out = block(x)
-    assert out.grad_fn.name() == "_NormActBackward"
+    assert type(out.grad_fn).__name__ == "_NormActBackward"
     assert_agree([out], [block.activate(block.norm(block.conv(x)))])

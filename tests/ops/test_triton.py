@@ -11,7 +11,7 @@ from mmdet_rs.common.errors import UserError
 from tests.ops import helpers
 from tests.ops.helpers import assert_agree, by_definition, channels_last, differentiate, draw, packed, with_backend
 
-triton = pytest.importorskip("triton", minversion="3.4")
+triton = pytest.importorskip("triton", minversion="3.6")
 TRITON = with_backend("triton")
 # The interpreter is slow over each tap, so it gets every option with few of them.
 CASES = {

@@ -6,7 +6,6 @@ milliseconds after every operator. Numba's would also abort in a forked loader w
 
 import ctypes
 import struct
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -20,12 +19,13 @@ _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @cache
-def _openmp() -> Callable[..., None] | None:
-    """``GOMP_parallel`` of the OpenMP runtime that torch is linked to. GNU's, LLVM's and Intel's have it on Linux."""
-    launch = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if launch is not None:
-        launch.argtypes, launch.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
-    return launch
+def _openmp() -> ctypes.CDLL | None:
+    """The OpenMP runtime that torch is linked to. On Linux, GNU's, LLVM's and Intel's all have ``GOMP_parallel``."""
+    runtime = ctypes.CDLL(torch._C.__file__)
+    if not hasattr(runtime, "GOMP_parallel"):
+        return None
+    runtime.GOMP_parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    return runtime
 
 
 @cache
@@ -42,10 +42,14 @@ def run(kernel: str, job: Job | NormJob) -> None:
     kinds = tuple([word.dtype if isinstance(word, Tensor) else type(word) for word in job])
     threads, (call, layout) = torch.get_num_threads(), _prepare(kernel, type(job), kinds)
     words = layout.pack(*[word.data_ptr() if isinstance(word, Tensor) else word or 0 for word in job])
+    if runtime := _openmp():
+        # Importing conda's OpenCV lets OpenMP shrink its teams on a busy machine. oneDNN, which multiplies next,
+        # would then wait for ever for the missing threads.
+        runtime.omp_set_dynamic(0)
     if threads == 1 or job.tasks == 1:
         call(words)
-    elif launch := _openmp():
-        launch(call, words, threads, 0)  # a smaller team would make OpenMP end the other threads
+    elif runtime:
+        runtime.GOMP_parallel(call, words, threads, 0)  # a smaller team would make OpenMP end the other threads
     else:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(call, [words] * threads))
