@@ -1,4 +1,9 @@
-"""DCNv2 on the CPU against mmcv's compiled operator, in fp32."""
+"""DCNv2 on the CPU against mmcv's compiled operator, in fp32.
+
+Offsets have a standard deviation of 1.5 px. mmcv gets contiguous tensors, the one layout that it reads rightly. The
+targets are for the sum over each set of shapes. The wider a layer, the more of its time is the matrix product, which
+neither side can shorten: the note gives our time as a multiple of the plain convolution's.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
@@ -52,7 +57,7 @@ class Case(NamedTuple):
             normal(self.batch, self.channels, *size),
         ]
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        return [t.to(device, dtype).contiguous(memory_format=layout) if t.dim() == 4 else t.to(device, dtype) for t in tensors]  # fmt: skip
+        return [(t.contiguous(memory_format=layout) if t.dim() == 4 else t).to(device, dtype) for t in tensors]
 
 
 SUITES = {
@@ -62,13 +67,14 @@ SUITES = {
     ],
     # These played no part in tuning.
     "other shapes and layouts": [
-        Case(64, 75, 101, channels_last=False),
-        Case(128, 50, 84, stride=2, batch=2, channels_last=False),
-        Case(24, 57, 57, batch=3),
-        Case(96, 33, 47, dilation=2, deform_groups=4, channels_last=False),
-        Case(40, 31, 31, kernel=5, batch=2),
-        Case(128, 28, 28, groups=4, batch=2, channels_last=False),
-        Case(512, 13, 21, channels_last=False),
+        Case(48, 90, 70, channels_last=False),
+        Case(192, 36, 44),
+        Case(80, 61, 61, stride=2, batch=2, channels_last=False),
+        Case(20, 45, 45, batch=3),
+        Case(112, 29, 53, dilation=2, deform_groups=2, channels_last=False),
+        Case(56, 27, 27, kernel=5, batch=2),
+        Case(96, 30, 30, groups=2, batch=2),
+        Case(384, 15, 17, channels_last=False),
     ],
 }
 
@@ -86,7 +92,7 @@ def passes(operator: Callable[..., Tensor], case: Case, **where: Any) -> list[Ca
 def time_mmcv(fields: list[tuple[Any, ...]]) -> list[list[Timing]]:
     from mmcv.ops import modulated_deform_conv2d
 
-    cases = [Case(*values)._replace(channels_last=False) for values in fields]  # the one layout it reads rightly
+    cases = [Case(*values)._replace(channels_last=False) for values in fields]
     return [[measure(work, seconds=0.5) for work in passes(modulated_deform_conv2d, case)] for case in cases]
 
 

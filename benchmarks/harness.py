@@ -127,7 +127,9 @@ def in_peer(name: str | None, function: Callable[..., T], *args: Any, **kwargs: 
         message = Path(folder) / "call.pickle"
         message.write_bytes(pickle.dumps((spec.name, function.__name__, args, kwargs)))
         command = [python, "-c", "from benchmarks.harness import _answer; _answer()", message]
-        subprocess.run(command, check=True, stdout=sys.stderr, env={**os.environ, "PYTHONPATH": str(ROOT)})
+        # Without the second setting, conda's OpenCV lets OpenMP give torch fewer threads than it asks for.
+        settings = {"PYTHONPATH": str(ROOT), "OPENCV_FOR_OPENMP_DYNAMIC_DISABLE": "1"}
+        subprocess.run(command, check=True, stdout=sys.stderr, env={**os.environ, **settings})
         return pickle.loads(message.read_bytes())
 
 
