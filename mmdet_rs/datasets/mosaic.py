@@ -77,7 +77,8 @@ class PackedMosaic(BaseTransform):
         scale: The range of each part's scale.
         turn: Whether to turn parts by quarters and flip them.
         any_angle: For oriented boxes, the share of parts that are turned by any angle.
-        calm: The last share of training, which has ``calm_cells`` and ``calm_scale`` instead.
+        calm: The last share of training, in which parts stay upright and are scaled by ``calm_scale``. The model
+            then learns what does have a direction: shadows, a radar's range, a labelling tool's half pixel.
     """
 
     reads_scenes = True
@@ -88,30 +89,31 @@ class PackedMosaic(BaseTransform):
         scale: Sequence[float] = (0.7, 1.5),
         turn: bool = True,
         any_angle: float = 0.5,
-        calm: float = 0.15,
-        calm_cells: int = 2,
+        calm: float = 0.25,
         calm_scale: Sequence[float] = (0.9, 1.15),
     ) -> None:
-        self.turn, self.any_angle, self.calm = turn, any_angle, calm
-        self.phases = (cells, scale), (calm_cells, calm_scale)
+        self.cells, self.any_angle, self.calm = cells, any_angle, calm
+        self.phases = (scale, turn), (calm_scale, False)
 
     def transform(self, results: dict) -> dict:
         dataset, size = results["dataset"], results["dataset"].size
-        count, scale = self.phases[dataset.progress.item() >= 1 - self.calm]
+        count, phase = self.cells, self.phases[dataset.progress.item() >= 1 - self.calm]
         cuts = (np.arange(1, count) + np.random.uniform(-0.35, 0.35, (2, count - 1))) * size / count
         xs, ys = ([0, *axis, size] for axis in cuts.astype(int).tolist())
         cells = [(x1, y1, x2, y2) for x1, x2 in itertools.pairwise(xs) for y1, y2 in itertools.pairwise(ys)]
         spots = [dataset.spots.own(results["view"]), *(dataset.spots.any() for _ in cells[1:])]
         order = np.random.permutation(len(cells))
-        placements = [self._place(dataset, spot, cells[index], scale) for spot, index in zip(spots, order)]
+        placements = [self._place(dataset, spot, cells[index], *phase) for spot, index in zip(spots, order)]
         return {**results, **render(dataset, placements, size)}
 
-    def _place(self, dataset: RSDataset, spot: Spot, cell: Sequence[int], scale: Sequence[float]) -> Placement:
+    def _place(
+        self, dataset: RSDataset, spot: Spot, cell: Sequence[int], scale: Sequence[float], turn: bool
+    ) -> Placement:
         linear = np.eye(2) * dataset.imagery.zooms[spot.scene] * math.exp(np.random.uniform(*np.log(scale)))
-        if self.turn:
+        if turn:
             quarters = np.linalg.matrix_power(_QUARTER_TURN, np.random.randint(4))
             linear = quarters @ linear * (1, 1 - 2 * np.random.randint(2))
-        if dataset.turnable[spot.scene] and np.random.random() < self.any_angle:
+        if turn and dataset.turnable[spot.scene] and np.random.random() < self.any_angle:
             angle = np.random.uniform(-math.pi / 4, math.pi / 4)
             linear = (math.cos(angle) * np.eye(2) + math.sin(angle) * _QUARTER_TURN) @ linear
         start, end = np.array(cell[:2]), np.array(cell[2:])
