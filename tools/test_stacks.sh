@@ -3,6 +3,7 @@
 # All three by default. A stack that is not yet in $STACKS (.stacks) is built there.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
+export OPENCV_FOR_OPENMP_DYNAMIC_DISABLE=1 # As mmdet_rs does on import; pytest's plugins may load OpenCV first.
 stacks=() failed=()
 while (($#)) && [[ $1 != -- ]]; do stacks+=("$1") && shift; done
 (($#)) && shift

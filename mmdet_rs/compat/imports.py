@@ -1,5 +1,6 @@
 """Hooks that act when OpenMMLab is imported, so that importing this package need not import it."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -60,6 +61,8 @@ class _RegistryFinder:
 
 def attach(components: str) -> None:
     """Make mmdet importable without compiled operators, and register the module ``components`` with it."""
+    # conda-forge's OpenCV otherwise lets OpenMP shrink its teams, on which torch's convolutions wait for ever.
+    os.environ.setdefault("OPENCV_FOR_OPENMP_DYNAMIC_DISABLE", "1")
     sys.meta_path.append(_OperatorFinder())
     sys.meta_path.insert(0, _VisionFinder())
     if "mmengine" in sys.modules and find_spec("mmdet"):
