@@ -161,7 +161,9 @@ def _set_length(config: Config, options: Options) -> None:
             if not by_epoch:
                 scheduler.update(by_epoch=True, convert_to_iter_based=True)
             if scheduler.get("by_epoch", True):
-                _stretch(scheduler, options.epochs / length, not by_epoch or scheduler.get("convert_to_iter_based"))
+                _stretch(
+                    scheduler, options.epochs / length, not by_epoch or bool(scheduler.get("convert_to_iter_based"))
+                )
         interval = loop.get("val_interval", 1) * options.epochs / length
         config.train_cfg = {
             "type": "EpochBasedTrainLoop",

@@ -75,7 +75,9 @@ def _finish(config: Config, folder: Path) -> None:
         labels = DATASETS.build({**config.val_dataloader.dataset, "pipeline": []}).labels
         history = read_checkpoint(folder / "last.pth")["progress"]["history"]
         protocol = config.val_evaluator.get("protocol", "tiny")
-        scores = evaluate(folder / "best.pth", labels, protocol=protocol, out=folder, history=history).to_dict()
-        say(f"Validation AP {scores['AP']:.3f}, AP50 {scores['AP50']:.3f} ({protocol} protocol)")
-        say(f"Report: {folder / 'report.html'}")
+        result = evaluate(folder / "best.pth", labels, protocol=protocol, out=folder, history=history)
+        if result:
+            scores = result.to_dict()
+            say(f"Validation AP {scores['AP']:.3f}, AP50 {scores['AP50']:.3f} ({protocol} protocol)")
+            say(f"Report: {folder / 'report.html'}")
     say(f"Weights: {folder / 'best.pth'}")

@@ -23,11 +23,16 @@ for name in COMMANDS.split():
     app.command(name)(import_module(f"{__package__}.{name}").command)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # It would report its objects as leaks.
+        gc.freeze()
+
+
 def main() -> None:
     """Run the program, turning a user's mistake into one line and exit status 1."""
     # Importing torch and mmdet makes a million lasting objects. Collecting among them, then and at exit, takes seconds.
     gc.set_threshold(100_000)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would report its objects as leaks.
+    atexit.register(_skip_last_collection)
     try:
         with explained():
             app()

@@ -89,7 +89,7 @@ class PackedMosaic(BaseTransform):
         scale: Sequence[float] = (0.7, 1.5),
         turn: bool = True,
         any_angle: float = 0.5,
-        calm: float = 0.25,
+        calm: float = 0.15,
         calm_scale: Sequence[float] = (0.9, 1.15),
     ) -> None:
         self.cells, self.any_angle, self.calm = cells, any_angle, calm
@@ -167,10 +167,10 @@ class YOLOv7Mosaic(BaseTransform):
         count = 1 if not self.mosaic else 3 if np.random.random() < self.nine else 2
         views = [view, *(dataset.spots.uniform() for _ in range(count * count - 1))]
         np.random.shuffle(views)
-        signs = np.where(np.random.random(2) < self.flip, -1, 1)
+        signs = np.where(np.random.random(2) < np.array(self.flip), -1, 1)
         scale, centre = 1.0, np.full(2, size / 2)
         if self.mosaic:
-            scale = np.random.uniform(*self.scale)
+            scale = np.random.uniform(self.scale[0], self.scale[1])
             centre += np.random.uniform(-self.translate, self.translate, 2) * size
         # The images meet at a random point of a canvas twice the input's side, whose middle goes to ``centre``.
         joint = np.random.uniform(-0.5, 0.5, 2) * size * self.mosaic - (count % 2) * size / 2

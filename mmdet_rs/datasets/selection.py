@@ -27,7 +27,7 @@ def reading_once() -> Iterator[None]:
 
 def load_all(path: str, options: dict) -> Collection:
     """``read_labels`` with those of ``options`` that concern it."""
-    reading = {name: options.get(name) for name in ("format", "class_column", "aoi")}
+    reading: dict = {name: options.get(name) for name in ("format", "class_column", "aoi")}
     reading["oriented"] = bool(options.get("oriented"))
     known, key = _remembered[-1] if _remembered else {}, (path, *reading.values())
     if key not in known:

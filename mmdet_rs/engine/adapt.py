@@ -58,7 +58,7 @@ def _fit_model(model: Any, classes: int, bands: int, oriented: bool) -> None:
     _set_everywhere(model, "num_classes", classes)
     head = model.get("bbox_head") or {}
     if head.get("type") in ("DCNYOLOHead", "MwdpHead"):
-        head.oriented = oriented
+        head["oriented"] = oriented
     if bands != model.get("backbone", {}).get("in_channels", 3):
         model.backbone.in_channels = bands
     preprocessor = model.get("data_preprocessor") or {}

@@ -45,6 +45,10 @@ class RSRunner(Runner):
     code, and trains across CPU processes. A loader's ``num_workers`` may be None, to suit the machine.
     """
 
+    _resume: bool
+    _has_loaded: bool
+    _load_from: str | None
+
     @classmethod
     def from_cfg(cls, cfg: Config | dict) -> "RSRunner":
         values = copy.deepcopy(cfg._cfg_dict if isinstance(cfg, Config) else cfg)
@@ -182,7 +186,7 @@ class RSRunner(Runner):
         )
         state = bare_model(self).state_dict()
         state.update({name: value.cpu() for name, value in state.items()})
-        checkpoint = {"meta": meta, "state_dict": state}
+        checkpoint: dict = {"meta": meta, "state_dict": state}
         if save_optimizer:
             checkpoint["optimizer"] = self.optim_wrapper.state_dict()
             checkpoint["message_hub"] = {"log_scalars": {}, "runtime_info": {}, "resumed_keys": {}}

@@ -30,7 +30,7 @@ def seeding_odds(sizes: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 def refine(sizes: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Alternate nearest assignment and mean updates until stable."""
-    previous = None
+    previous = np.zeros(0, int)
     for _ in range(300):
         iou = size_iou(sizes, centres)
         nearest = iou.argmax(1)

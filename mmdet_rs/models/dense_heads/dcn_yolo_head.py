@@ -14,6 +14,8 @@ from .base import DenseHead
 class ImplicitConv(nn.Conv2d):
     """A 1×1 convolution with YOLOR's learned vectors: one added before it, one multiplied after it."""
 
+    bias: Tensor
+
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(in_channels, out_channels, 1)
         self.shift = nn.Parameter(torch.randn(in_channels) * 0.02)
@@ -62,8 +64,9 @@ class DCNYOLOHead(DenseHead):
         self.in_channels = [in_channels] * len(self.strides) if isinstance(in_channels, int) else list(in_channels)
         if len(self.in_channels) != len(self.strides):
             raise ValueError(f"in_channels has {len(self.in_channels)} levels, but strides has {len(self.strides)}")
-        self.convs = nn.ModuleList(ImplicitConv(width, self.num_anchors * self.channels) for width in self.in_channels)
-        for conv, stride in zip(self.convs, self.strides):
+        convs = [ImplicitConv(width, self.num_anchors * self.channels) for width in self.in_channels]
+        self.convs = nn.ModuleList(convs)
+        for conv, stride in zip(convs, self.strides):
             bias, objects_a_cell = conv.bias.data.view(self.num_anchors, -1), 8 / (640 / stride) ** 2
             if self.objective.confidence:
                 bias[:, self.coder.channels] += math.log(objects_a_cell)

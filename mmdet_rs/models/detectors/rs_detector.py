@@ -10,6 +10,7 @@ from mmdet.registry import MODELS
 from torch import nn
 
 from ..layers.conv import fold_norm
+from ..layers.deform import FastDCNv2
 
 
 @MODELS.register_module()
@@ -26,8 +27,8 @@ class RSDetector(SingleStageDetector):
             if isinstance(given, list | tuple) and isinstance(taken, list | tuple) and list(given) != list(taken):
                 raise ValueError(f"{taker_name}.in_channels is {list(taken)}, but {giver_name} gives {list(given)}")
         for module in self.modules():
-            if isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)
+            if isinstance(module, nn.Conv2d | FastDCNv2):
+                module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
 
     def add_pred_to_datasample(self, data_samples: list, results_list: list) -> list:
         """As mmdet's, but oriented boxes stay ``RotatedBoxes``."""
@@ -40,8 +41,8 @@ class RSDetector(SingleStageDetector):
 def fold(model: nn.Module) -> nn.Module:
     """Prepare for inference, in place: fold normalisation, parallel branches and learned vectors into convolutions."""
     for module in list(model.eval().modules()):
-        if callable(getattr(module, "fold", None)):
-            module.fold()
+        if callable(fold_module := getattr(module, "fold", None)):
+            fold_module()
     for module in list(model.modules()):
         if isinstance(module, ConvModule):
             fold_norm(module)

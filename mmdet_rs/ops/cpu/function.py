@@ -69,7 +69,7 @@ class _Sampler:
         """Into how many pieces to cut each image, to keep the threads busy."""
         return math.ceil(self.threads / len(images))
 
-    def run(self, images: range, rows: slice, pieces: int, columns: Tensor, **gradients: Tensor) -> None:
+    def run(self, images: range, rows: slice, pieces: int, columns: Tensor, **gradients: Any) -> None:
         job = self.job._replace(
             image=images.start,
             images=len(images),
@@ -121,7 +121,7 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     @torch.autocast("cpu", enabled=False)
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         x, field, weight = ctx.saved_tensors
         x, field = dense(x, field)
         sampler, product = _Sampler("kernels.scatter", x, field, ctx.spec), products(weight, ctx.spec)

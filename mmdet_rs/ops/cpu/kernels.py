@@ -63,7 +63,7 @@ def _plan(plan: Any, index: Any, field: Any, s: Job, group: int, first: int, cou
         inside = (ys > -one) & (ys < height) & (xs > -one) & (xs < width)  # false for NaN
         ys, xs = (ys if inside else zero), (xs if inside else zero)
         top, left = np.floor(ys), np.floor(xs)
-        y, x = np.int64(top), np.int64(left)
+        y, x = np.int64(top), np.int64(left)  # type: ignore[assignment]
         has_upper, has_lower = inside & (y >= 0), inside & (y + 1 < s.height)
         has_left, has_right = x >= 0, x + 1 < s.width
         y0, y1 = (y if has_upper else 0), (y + 1 if has_lower else y)

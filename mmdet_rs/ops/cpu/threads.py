@@ -40,7 +40,7 @@ def run(kernel: str, job: Job | NormJob) -> None:
     """Have each of torch's threads call the kernel ``module.function`` on ``job``, and wait for them."""
     job = job._replace(counters=torch.zeros(2, dtype=torch.int64, device="cpu"))
     kinds = tuple([word.dtype if isinstance(word, Tensor) else type(word) for word in job])
-    threads, (call, layout) = torch.get_num_threads(), _prepare(kernel, type(job), kinds)
+    threads, (call, layout) = torch.get_num_threads(), _prepare(kernel, type(job), kinds)  # type: ignore[arg-type]
     words = layout.pack(*[word.data_ptr() if isinstance(word, Tensor) else word or 0 for word in job])
     if runtime := _openmp():
         # Importing conda's OpenCV lets OpenMP shrink its teams on a busy machine. oneDNN, which multiplies next,
