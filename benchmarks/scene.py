@@ -4,7 +4,7 @@ Both sides have trained weights (see ``harbour.py``), keep boxes that score 0.25
 windows: 640 px, overlapping by 128. SAHI's extra pass over the whole image is off, and its time is that of its faster
 model. Its time outside the network is the total less the model's ``forward``. Ours overlaps with the network, so it
 is measured by a run in which recorded outputs stand in for the network. For both it includes reading, normalising,
-suppression and merging.
+suppression and merging. The last row times the merger alone.
 """
 
 import time
@@ -62,6 +62,24 @@ def time_sahi(path: Path, scene: Path) -> dict:
     return {"all": Timing.of(totals), "outside": Timing.of(outside), "found": len(found)}
 
 
+def _merging() -> Row:
+    import numpy as np
+
+    from mmdet_rs.formats import Objects
+    from mmdet_rs.geometry.boxes import to_corners
+    from mmdet_rs.tiling.grid import grid
+    from mmdet_rs.tiling.merge import merge_windows
+
+    x, y = np.mgrid[20:5200:20, 20:5200:20].reshape(2, -1)
+    corners = to_corners(np.column_stack(np.broadcast_arrays(x, y, 14, 6, x + y)))
+    parts = []
+    for window in grid(5220, 5220, SIZE, OVERLAP):
+        x1, y1, x2, y2 = window.bounds
+        parts.append((window, Objects.of(corners[(x1 < x) & (x < x2) & (y1 < y) & (y < y2)] - (x1, y1), 0, 0.9)))
+    timing = measure(lambda: merge_windows(parts, (5220, 5220), oriented=True), REPEATS)
+    return Row(f"Merge {sum(len(found) for _, found in parts):,} oriented boxes across seams", timing)
+
+
 def rows() -> Iterator[Row]:
     with TemporaryDirectory() as folder:
         scene = Path(folder, "scene.tif")
@@ -74,6 +92,7 @@ def rows() -> Iterator[Row]:
         model = min(peers, key=lambda model: peers[model][their_part].median)
         note = f"{objects:,} objects; {ours['found']:,} boxes, the peer {peers[model]['found']:,}"
         yield Row(work + ending, ours[our_part], f"SAHI, {model}", peers[model][their_part], target, note)
+    yield _merging()
 
 
 if __name__ == "__main__":

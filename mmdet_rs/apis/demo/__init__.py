@@ -50,8 +50,11 @@ def demo(out: str | Path | None = None) -> Demo:
     from ..detector import Detector
     from ..train import train
 
-    once = {"train_cfg.val_interval": _TRAINING["epochs"]}  # So the unseen part does not choose among epochs.
-    train("dcn-yolo-n", west, val=east, out=run, oriented=True, cfg_options=once, **_TRAINING)
+    settings = {
+        "train_cfg.val_interval": _TRAINING["epochs"],  # So the unseen part does not choose among epochs.
+        "model.test_cfg.iou_threshold": 0.3,  # Boats and cars do not lie on top of each other.
+    }
+    train("dcn-yolo-n", west, val=east, out=run, oriented=True, cfg_options=settings, **_TRAINING)
 
     say("3/3 Mapping the eastern part")
     found = Detector(run / "best.pth").predict(scene)

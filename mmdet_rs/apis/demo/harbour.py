@@ -55,10 +55,13 @@ class _Town:
     def pick(self, colours: list[tuple[int, int, int]]) -> np.ndarray:
         return np.array(colours[self.random.integers(len(colours))]) * self.random.uniform(0.92, 1.03)
 
+    def has_room(self, box: np.ndarray) -> bool:
+        low, high = box.min(0), box.max(0)
+        return not ((low < 0).any() or (high > (self.width, self.height)).any() or low[0] < self.border < high[0])
+
     def label(self, name: str, box: np.ndarray) -> bool:
         """Label an object that is about to be drawn, unless there is no room for it."""
-        low, high = box.min(0), box.max(0)
-        if (low < 0).any() or (high > (self.width, self.height)).any() or low[0] < self.border < high[0]:
+        if not self.has_room(box):
             return False
         self.corners.append(box)
         self.labels.append(CLASSES.index(name))
@@ -142,6 +145,8 @@ class _Town:
         length = self.random.uniform(34, 58)
         heading = self.random.normal(0, 0.35) + np.pi * self.random.integers(2)
         place = shore.at(self.random.uniform(-50, 50), self.random.uniform(232, 262), heading)
+        if not self.has_room(place.box(length, length)):
+            return
         for behind in self.random.uniform(0, 1, 150) ** 1.5:
             spread = self.random.choice([-1, 0, 1]) * (4 + 16 * behind) + self.random.normal(0, 1.2)
             foam = place.at(-length * 0.35 - behind * 100, spread).box(self.random.uniform(3, 10), 1.6)
