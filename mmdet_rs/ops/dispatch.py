@@ -76,6 +76,11 @@ def is_captured(x: Tensor) -> bool:
     return _is_compiling() or torch.jit.is_tracing() or type(x).__name__ in ("FakeTensor", "FunctionalTensor")
 
 
+def is_watched(module: torch.nn.Module | None) -> bool:
+    """Whether a module has hooks, which run only if it is called."""
+    return module is not None and bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
 def check_backend(backend: str) -> None:
     if backend != "auto" and backend not in BACKENDS:
         raise UserError(f"deform_conv2d: unknown backend {backend!r}; choose from auto, {', '.join(BACKENDS)}")

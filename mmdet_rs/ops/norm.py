@@ -12,7 +12,8 @@ from torch.autograd.function import once_differentiable
 
 from .cpu import threads
 from .cpu.job import NormJob
-from .dispatch import choose_backend, is_captured
+from .dispatch import choose_backend, is_captured, is_watched
+from .spec import as_rows
 
 TASK_SIZE = 1 << 15  # the fewest values worth a thread's while
 MOST_TASKS = 32
@@ -26,7 +27,7 @@ def batch_norm_act(x: Tensor, norm: nn.Module, activation: nn.Module | None = No
     CPU tensor of float32 or bfloat16.
     """
     slope = activation.negative_slope if type(activation) is nn.LeakyReLU else _SLOPES.get(type(activation))
-    if slope is None or not _can_fuse(x, norm) or _is_watched(norm) or _is_watched(activation):
+    if slope is None or not _can_fuse(x, norm) or is_watched(norm) or is_watched(activation):
         return norm(x) if activation is None else activation(norm(x))
     return _NormAct.apply(x, norm.weight, norm.bias, norm, type(activation) is nn.SiLU, float(slope))
 
@@ -48,21 +49,10 @@ def _can_fuse(x: Tensor, norm: nn.Module) -> bool:
     )
 
 
-def _is_watched(module: nn.Module | None) -> bool:
-    """Whether it has hooks, which run only if it is called."""
-    return module is not None and bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
-
-
 def _job(x: Tensor, weight: Tensor, bias: Tensor, statistics: Tensor, silu: bool, slope: float) -> NormJob:
     channels, tasks = x.shape[1], min(x.numel() // TASK_SIZE + 1, MOST_TASKS)
     tensors = x, torch.empty_like(x), weight, bias, statistics, weight.new_zeros(tasks, 2, channels)
     return NormJob(x.numel() // channels, channels, tasks, silu, slope, *tensors)
-
-
-def _as_rows(grad: Tensor) -> Tensor:
-    """``(N·H·W, C)`` with adjacent channels. The gradient of one input of a concatenation is that without a copy."""
-    rows = grad.permute(0, 2, 3, 1).reshape(-1, grad.shape[1])
-    return rows if rows.stride(1) == 1 else rows.contiguous()
 
 
 class _NormAct(torch.autograd.Function):
@@ -85,7 +75,7 @@ class _NormAct(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, statistics = ctx.saved_tensors
         x = x.contiguous(memory_format=torch.channels_last)  # saved-tensor hooks may hand back another layout
-        rows = _as_rows(grad)
+        rows = as_rows(grad)
         job = _job(x, weight, bias, statistics, *ctx.activation)._replace(
             grad=rows, grad_step=rows.stride(0), grad_weight=torch.empty_like(weight), grad_bias=torch.empty_like(bias)
         )

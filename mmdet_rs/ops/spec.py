@@ -125,3 +125,9 @@ def steps(tensor: Tensor) -> Pair:
 def layout_of(x: Tensor) -> torch.memory_format:
     """The layout that the output takes from ``x``, which may be a slice of a larger map."""
     return torch.channels_last if x.stride(1) == 1 and x.shape[1] > 1 else torch.contiguous_format
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    """``(N·H·W, C)`` with adjacent channels. Some of the channels of a channels-last map are that without a copy."""
+    rows = tensor.permute(0, 2, 3, 1).reshape(-1, tensor.shape[1])
+    return rows if rows.stride(1) == 1 else rows.contiguous()

@@ -12,6 +12,8 @@ import torch
 from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
+from ...ops import winograd
+
 _PACKED_BYTES = 2**27  # For all of a model's packed copies, which is one for each shape of batch.
 _PACKS_DENSE = torch.__version__ >= "2.2"
 # Each layer has a kernel for each shape. oneDNN keeps 1,024, which a folder of mixed sizes would compile over and over.
@@ -28,8 +30,20 @@ class FusedConv(nn.Conv2d):
         self.settings = bias, *self.geometry, *activation, ""
         # The layout that oneDNN wants depends on the work, and it converts from a wrong one slowly, at every call.
         self.packed = lru_cache(copies)(partial(_pack, conv.weight.detach().to(dtype), self.geometry))
+        self.by_tiles = None
+        if dtype == torch.float32 and winograd.suits_layer(conv):
+            name, slopes = activation
+            self.by_tiles = partial(
+                winograd.convolve,
+                packed=winograd.pack(conv.weight.detach()),
+                bias=torch.zeros(conv.out_channels) if bias is None else bias,
+                silu=name == "swish",
+                slope=float(slopes[0] if slopes else name == "none"),
+            )
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.by_tiles and winograd.suits_map(x, self.in_channels):
+            return self.by_tiles(x)
         if x.dtype != self.dtype or not x.is_contiguous(memory_format=torch.channels_last):
             x = torch.empty_like(x, dtype=self.dtype, memory_format=torch.channels_last).copy_(x)
         weight = self.packed(x.shape, torch.get_num_threads())

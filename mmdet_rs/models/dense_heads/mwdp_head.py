@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 import torch
-from mmcv.cnn import ConvModule
 from mmdet.registry import MODELS
 from mmengine.model import normal_init
 from torch import Tensor, nn
 
+from ..layers.conv import FastConvModule
 from ..layers.pyramid import check_counts, check_levels
 from .base import DenseHead
 
@@ -60,7 +60,7 @@ class MwdpHead(DenseHead):
 
         def tower() -> nn.Sequential:
             norm = {"type": "GN", "num_groups": num_groups}
-            return nn.Sequential(*(ConvModule(c, feat_channels, 3, padding=1, norm_cfg=norm) for c in widths[:-1]))
+            return nn.Sequential(*(FastConvModule(c, feat_channels, 3, padding=1, norm_cfg=norm) for c in widths[:-1]))
 
         self.class_tower, self.box_tower = tower(), None if shared_tower else tower()
         self.classes, self.boxes = (

@@ -5,14 +5,14 @@ from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ...ops import batch_norm_act
+from ...ops import batch_norm_act, plain_conv
 from .deform import FastDCNv2
 
 NORM = {"type": "BN", "eps": 0.001, "momentum": 0.03}
 
 
 class FastConvModule(ConvModule):
-    """mmcv's ``ConvModule``, whose normalisation and activation are one step when it trains on a CPU."""
+    """mmcv's ``ConvModule``, on our faster kernels when it trains on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
         if (
@@ -21,7 +21,7 @@ class FastConvModule(ConvModule):
             or self.with_explicit_padding
         ):
             return super().forward(x)
-        return batch_norm_act(self.conv(x), self.norm, self.activate if self.with_activation else None)
+        return batch_norm_act(plain_conv(x, self.conv), self.norm, self.activate if self.with_activation else None)
 
 
 class Conv(FastConvModule):
@@ -71,7 +71,8 @@ class RepConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.point is None:
             return self.wide(x)
-        return self.wide.activate(batch_norm_act(self.wide.conv(x), self.wide.norm) + self.point(x))
+        wide = plain_conv(x, self.wide.conv) if self.training else self.wide.conv(x)
+        return self.wide.activate(batch_norm_act(wide, self.wide.norm) + self.point(x))
 
     @torch.no_grad()
     def fold(self) -> None:

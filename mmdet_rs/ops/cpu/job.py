@@ -75,3 +75,26 @@ class NormJob(NamedTuple):
     grad_step: int = 0  # between its rows
     grad_weight: Any = None
     grad_bias: Any = None
+
+
+class TileJob(NamedTuple):
+    """A 3×3 convolution of channels-last maps, as ``tiles`` of 4×4 outputs, which threads take a ``block`` at a time."""
+
+    height: int
+    width: int
+    channels: int
+    outputs: int
+    tiles: int
+    block: int
+    pitch: int
+    tasks: int
+    room: Any  # (threads, block, pitch)
+    x: Any
+    x_step: int  # between its pixels
+    counters: Any = None  # of the tasks claimed, and of the threads that have joined
+    weight: Any = None  # (runs of outputs, 36, channels, run), or each task's gradient of that
+    out: Any = None  # the output, or its gradient
+    out_step: int = 0
+    bias: Any = None
+    silu: bool = False
+    slope: float = 1.0

@@ -58,12 +58,16 @@ def _settle_statistics(s: NormJob) -> None:
 
 
 @part
+def activate(s: Any, z: Any) -> Any:
+    return z * sigmoid(s.x, z) if s.silu else if_positive(z, z, z * real(s.x, s.slope))
+
+
+@part
 def _write_output(s: NormJob, task: int, start: int, stop: int, channel: int, count: int) -> None:
     mean, scale, bias = _transform(s, channel, count)
     for row in range(start, stop):
         z = (load(s.x, row * s.channels + channel, count) - mean) * scale + bias
-        value = z * sigmoid(s.x, z) if s.silu else if_positive(z, z, z * real(s.x, s.slope))
-        store(s.out, row * s.channels + channel, count, value)
+        store(s.out, row * s.channels + channel, count, activate(s, z))
 
 
 @part

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .job import Job, NormJob
+from .job import Job, NormJob, TileJob
 
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -36,7 +36,7 @@ def _prepare(kernel: str, job: type, kinds: tuple[Any, ...]) -> tuple[Any, struc
     return _Kernel(machine_code.address(kernel, job, kinds)), layout
 
 
-def run(kernel: str, job: Job | NormJob) -> None:
+def run(kernel: str, job: Job | NormJob | TileJob) -> None:
     """Have each of torch's threads call the kernel ``module.function`` on ``job``, and wait for them."""
     job = job._replace(counters=torch.zeros(2, dtype=torch.int64, device="cpu"))
     kinds = tuple([word.dtype if isinstance(word, Tensor) else type(word) for word in job])
