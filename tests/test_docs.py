@@ -42,7 +42,7 @@ def folder(tiny_run, tmp_path, monkeypatch):
     write_image("scene.tif", cv2.imread("image.png"), crs="EPSG:32633", transform=place)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_python_blocks_run(folder, page):
     names = {}
     for number, block in enumerate(blocks(page), 1):

@@ -54,6 +54,7 @@ def state(folder, name="last.pth"):
 )
 def test_n7_a_stopped_run_resumes_to_the_very_weights_of_an_unbroken_one(run, monkeypatch, capsys, model, number, stop):
     unbroken = run("unbroken", model)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
     with monkeypatch.context() as patch, pytest.raises(stop):
         before_step(patch, 4, lambda _: signal.raise_signal(number))
         run("stopped", model)

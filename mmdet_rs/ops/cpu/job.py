@@ -78,7 +78,7 @@ class NormJob(NamedTuple):
 
 
 class TileJob(NamedTuple):
-    """A 3×3 convolution of channels-last maps, as ``tiles`` of 4×4 outputs, which threads take a ``block`` at a time."""
+    """A 3×3 convolution of channels-last maps, as ``tiles`` of 4×4 outputs, taken a ``block`` at a time."""
 
     height: int
     width: int

@@ -56,7 +56,7 @@ def weights(tmp_path_factory):
                 module.bias.data.fill_(1.0)  # Fewer dead units, so that rounding errors do not grow.
         last = dict(model.bbox_head.named_modules())
         for name in model.bbox_head.channel_names(oriented, "ab"):  # Boxes stay about as large as their anchors.
-            last[name].weight.data *= 0.3
+            last[name].weight.data *= 30 if name == "classes" else 0.3  # Near ties would let rounding steer NMS.
         with torch.no_grad():
             images = torch.from_numpy(np.stack([PIXELS[:96, x : x + 96] for x in range(0, 64, 16)])).permute(0, 3, 1, 2)
             model.bbox_head(model.extract_feat(model.data_preprocessor.normalize(images)))
@@ -89,7 +89,7 @@ def assert_same(found, expected):
     distances = np.abs(expected.corners.mean(1)[:, None] - found.corners.mean(1)).max(2)
     order = (distances + (expected.labels[:, None] != found.labels)).argmin(1)
     np.testing.assert_allclose(found.boxes[order, :4], expected.boxes[:, :4], atol=0.02)
-    np.testing.assert_allclose(found.scores[order], expected.scores, rtol=1e-3)
+    np.testing.assert_allclose(found.scores[order], expected.scores, rtol=1e-3, atol=3e-7)
 
 
 def test_the_fused_network_gives_the_boxes_of_the_unfolded_model_in_mmdet(weights, detector):
@@ -119,7 +119,7 @@ def test_x1_standard_operators_on_stock_onnxruntime_match_pytorch(weights, expor
         with torch.no_grad():
             inputs = model.data_preprocessor.normalize(torch.from_numpy(images).permute(0, 3, 1, 2))
             true_boxes, true_scores = model.bbox_head.decode(model.bbox_head(model.extract_feat(inputs)))
-        np.testing.assert_allclose(scores, true_scores, rtol=1e-3)
+        np.testing.assert_allclose(scores, true_scores, rtol=1e-3, atol=3e-7)  # onnxruntime's sigmoid steps by 6e-8.
         np.testing.assert_allclose(boxes[..., :4], true_boxes[..., :4], rtol=1e-3, atol=0.01)
         long = boxes[..., 2] > 1.05 * boxes[..., 3]  # A square has no one angle.
         np.testing.assert_allclose(np.sin(boxes[..., 4:] - true_boxes[..., 4:].numpy())[long], 0, atol=0.01)
