@@ -69,7 +69,13 @@ NARROW = {
     ),
     "mwdpnet-n": _narrow(
         backbone={"widths": (8,) * 5, "depths": (0, 1, 1, 0, 0)},
-        neck={"in_channels": [8] * 4, "out_channels": 16, "fusion.mid_channels": 4, "dp.components": 4},
+        neck={
+            "in_channels": [8] * 4,
+            "out_channels": 16,
+            "fusion.mid_channels": 4,
+            "dp.components": 4,
+            "dp.interval": 3,
+        },
         bbox_head={"in_channels": 16, "feat_channels": 16, "num_groups": 2},
     ),
 }

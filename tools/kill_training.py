@@ -6,6 +6,7 @@ that rate, weight average, anchors, PCA and best score all survived. Run it from
 """
 
 import argparse
+import glob
 import multiprocessing
 import os
 import random
@@ -48,19 +49,24 @@ def finish(process: multiprocessing.Process, run: Path) -> list:
     return [last["state_dict"], last["optimizer"]["state"], last["progress"]["best"], best["state_dict"]]
 
 
+def half_written(run: Path) -> set[str]:
+    """Unlike ``Path.glob``, this passes over a folder that vanishes while it looks."""
+    return set(glob.glob(f"{PARTIAL_PREFIX}*/*.pth", root_dir=run))
+
+
 def stress(model: str, kills: int, folder: Path) -> None:
     data, run, epochs, torn = draw_dataset(folder / "data", 10), folder / "killed", 2 * kills, 0
     expected = finish(start(model, data, folder / "unbroken", epochs, False), folder / "unbroken")
     for kill in range(kills):
-        stale = set(run.glob(f"{PARTIAL_PREFIX}*/*.pth"))
+        stale = half_written(run)
         process = start(model, data, run, epochs, by_mmdet=kill % 4 > 1 and (run / "config.py").exists())
-        while process.is_alive() and not set(run.glob(f"{PARTIAL_PREFIX}*/*.pth")) - stale:
+        while process.is_alive() and not half_written(run) - stale:
             time.sleep(0.0002)
         time.sleep(random.uniform(0, 0.4) if kill % 2 else 0)
         assert process.is_alive(), f"the run ended before kill {kill + 1}:\n{Path(f'{run}.log').read_text()}"
         process.kill()
         process.join()
-        torn += any(run.glob(f"{PARTIAL_PREFIX}*/*.pth"))
+        torn += bool(half_written(run) - stale)
         for file in run.glob("*.pth"):
             read_checkpoint(file)
     torch.testing.assert_close(finish(start(model, data, run, epochs, False), run), expected, rtol=0, atol=0)

@@ -28,6 +28,7 @@ from ..common.errors import UserError
 from ..common.files import PARTIAL_PREFIX, write_text
 from ..common.memory import keep_freed_memory
 from ..datasets.selection import reading_once
+from ..models.layers.dp_module import DPModule
 from .adapt import LOADERS, adapt
 from .config_text import RunConfig, plain
 from .hooks import bare_model
@@ -160,8 +161,13 @@ class RSRunner(Runner):
             say(f"{filename}: {summary}")
         else:
             load_state_dict(bare_model(self), checkpoint["state_dict"], strict=True)
+            for name, windows in checkpoint.get("pca_windows", {}).items() if self._resume else ():
+                self._dp_modules()[name].reopen(windows)
         self._has_loaded = True
         return checkpoint
+
+    def _dp_modules(self) -> dict[str, DPModule]:
+        return {name: module for name, module in bare_model(self).named_modules() if isinstance(module, DPModule)}
 
     @master_only
     def save_checkpoint(
@@ -189,6 +195,7 @@ class RSRunner(Runner):
         checkpoint: dict = {"meta": meta, "state_dict": state}
         if save_optimizer:
             checkpoint["optimizer"] = self.optim_wrapper.state_dict()
+            checkpoint["pca_windows"] = {name: module.open_windows() for name, module in self._dp_modules().items()}
             checkpoint["message_hub"] = {"log_scalars": {}, "runtime_info": {}, "resumed_keys": {}}
             if save_param_scheduler and isinstance(self.param_schedulers, list):
                 states = [scheduler.state_dict() for scheduler in self.param_schedulers]

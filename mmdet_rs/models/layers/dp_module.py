@@ -72,6 +72,15 @@ class DPModule(nn.Module):
         """Replace each PCA with its 1×1 convolution, for inference."""
         self.pca = nn.ModuleList(pca.to_conv() if isinstance(pca, RunningPCA) else pca for pca in self.pca)
 
+    def open_windows(self) -> list[tuple[int, Tensor | None]]:
+        """Each level's passes and sums since its last refit. Resuming needs them; the weights do not."""
+        return [(passes, pca.window) for passes, pca in zip(self._passes, self.pca)]  # type: ignore[misc]
+
+    def reopen(self, windows: Sequence[tuple[int, Tensor | None]]) -> None:
+        """Go on from what ``open_windows`` gave."""
+        for level, (passes, window) in enumerate(windows):
+            self._passes[level], self.pca[level].window = passes, window  # type: ignore[assignment]
+
     def _fit(self, pcas: Sequence[RunningPCA], averages: Sequence[Tensor]) -> None:
         """Every branch depends only on what all ranks share, since a refit is a collective call."""
         frozen, may_refit = _progress() >= 1 - self.freeze, self._step_begins()

@@ -42,7 +42,7 @@ class RunningPCA(nn.Module):
         self.register_buffer("refits", torch.tensor(0))
         # The sum of v v^T for v = (x - mean, 1): outer products, sums and the count in one matrix.
         # It differs between ranks, so it is no buffer: DDP would overwrite it with rank 0's.
-        self._window: Tensor | None = None
+        self.window: Tensor | None = None
         never_average(RunningPCA)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class RunningPCA(nn.Module):
             rows = F.pad(positions.flatten(0, 1).float() - self.mean, (0, 1), value=1.0)
             moments = rows.T @ rows
         moments = moments.where(moments.isfinite().all(), 0.0)
-        self._window = moments if self._window is None else self._window.to(x.device) + moments
+        self.window = moments if self.window is None else self.window.to(x.device) + moments
 
     @torch.no_grad()
     def refit(self) -> bool:
@@ -78,7 +78,7 @@ class RunningPCA(nn.Module):
             False, leaving the windows open, if they hold fewer than ``MIN_SAMPLES`` positions in all.
         """
         size = len(self.mean) + 1
-        pooled = self.mean.new_zeros(size, size) if self._window is None else self._window.clone()
+        pooled = self.mean.new_zeros(size, size) if self.window is None else self.window.to(self.mean, copy=True)
         dist.all_reduce(pooled)
         if pooled[-1, -1] < MIN_SAMPLES:
             return False
@@ -86,7 +86,7 @@ class RunningPCA(nn.Module):
             self._solve(pooled.cpu().double())
         for buffer in self.buffers():
             dist.broadcast(buffer)
-        self._window = None
+        self.window = None
         return True
 
     def _solve(self, moments: Tensor) -> None:
@@ -118,5 +118,5 @@ class RunningPCA(nn.Module):
         return super()._apply(keep_dtype)
 
     def _load_from_state_dict(self, *args: object, **kwargs: object) -> None:
-        self._window = None  # It was centred on the mean that is now replaced.
+        self.window = None  # It was centred on the mean that is now replaced.
         super()._load_from_state_dict(*args, **kwargs)  # type: ignore[arg-type]
