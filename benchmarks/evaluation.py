@@ -14,10 +14,12 @@ import io
 import json
 import os
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -149,7 +151,9 @@ def ours_oriented(images: int, protocol: str, repeats: int) -> tuple:
 
 
 def theirs_oriented() -> tuple:
-    from mmrotate.evaluation import eval_rbbox_map
+    # Its package imports only on the OneDL stack, but this module needs no more than mmcv's compiled operator.
+    sys.path.insert(0, str(Path(find_spec("mmrotate").origin).parent / "evaluation" / "functional"))
+    from mean_ap import eval_rbbox_map
 
     def run(images: int) -> tuple[float, float]:
         objects, found = draw(images)
@@ -185,7 +189,10 @@ def rows() -> Iterator[Row]:
             memory = f"peak memory {ours.note} against {theirs.note}"
             yield Row("The same, from files", ours.from_files, peer, theirs.from_files, target, memory)
 
-    ours, theirs = Result(*in_peer(None, ours_oriented, IMAGES, "dota", 5)), Result(*in_peer("onedl", theirs_oriented))
+    ours, theirs = (
+        Result(*in_peer(None, ours_oriented, IMAGES, "dota", 5)),
+        Result(*in_peer("compiled", theirs_oriented)),
+    )
     note = f"{agree(ours, theirs, 1e-4)}; peak memory {ours.note}; {theirs.note}"
     yield Row(f"Scoring {work}, oriented, dota", ours.scoring, "mmrotate", theirs.scoring, 10, note)
     for images, repeats in (IMAGES, 5), (10 * IMAGES, 1):

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Build one peer's environment: peers.sh compiled|onedl|evaluators|mmyolo|ultralytics FOLDER
+# Build one peer's environment: peers.sh compiled|evaluators|mmyolo|ultralytics FOLDER
 # mmyolo (GPL) and Ultralytics (AGPL) stay in these folders; the package never imports them.
 set -euo pipefail
 name=${1:?name a peer} folder=${2:?name a folder}
@@ -9,7 +9,7 @@ python=$folder/bin/python
 install() { "$python" -m pip install --quiet --disable-pip-version-check "$@"; }
 
 case $name in
-compiled | onedl)
+compiled)
     bash "$make_stack" "$name" "$folder"
     ;;
 evaluators)
@@ -31,7 +31,7 @@ ultralytics)
     install --force-reinstall --no-deps "opencv-python-headless==$opencv"
     ;;
 *)
-    echo "Unknown peer $name; choose compiled, onedl, evaluators, mmyolo or ultralytics." >&2
+    echo "Unknown peer $name; choose compiled, evaluators, mmyolo or ultralytics." >&2
     exit 2
     ;;
 esac
