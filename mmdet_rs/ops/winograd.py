@@ -14,10 +14,10 @@ from torch.autograd.function import once_differentiable
 
 from .cpu import threads
 from .cpu.job import TileJob
+from .cpu.products import RUN, in_runs
 from .dispatch import choose_backend, is_captured, is_watched
 from .spec import as_rows
 
-RUN = 16  # channels that the kernels take at once
 BLOCK = 24  # tiles that a thread transforms before it multiplies them
 LEAST_PIXELS = 64
 MOST_PAIRS = 256 * 256  # of input and output channels: transformed weights are four times as large, and must be cached
@@ -74,9 +74,7 @@ def _weight_terms() -> Tensor:
 
 def pack(weight: Tensor) -> Tensor:
     """``(runs, 36, C·RUN)`` terms of a ``(C_out, C, 3, 3)`` weight."""
-    if len(weight) % RUN:
-        weight = torch.cat([weight[: len(weight) // RUN * RUN], weight[-RUN:]])
-    runs = weight.unflatten(0, (-1, RUN)).permute(0, 3, 4, 2, 1).reshape(len(weight) // RUN, 9, -1)
+    runs = in_runs(weight)
     return torch.bmm(_weight_terms().expand(len(runs), -1, -1), runs)
 
 
@@ -86,7 +84,7 @@ def _job(x: Tensor, outputs: int, second: int) -> TileJob:
     tiles, rows, count = images * math.ceil(height / 4) * math.ceil(width / 4), as_rows(x), torch.get_num_threads()
     block = 6 * math.ceil(tiles / (count * math.ceil(tiles / (BLOCK * count))) / 6)  # equal work for each thread
     pitch = 36 * (channels + second) + RUN  # off a multiple of the cache's own stride, where tiles would evict tiles
-    room = x.new_zeros(count, block, pitch)
+    room = x.new_empty(count, block, pitch)
     return TileJob(
         height, width, channels, outputs, tiles, block, pitch, math.ceil(tiles / block), room, rows, rows.stride(0)
     )

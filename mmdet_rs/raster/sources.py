@@ -223,6 +223,12 @@ class GdalSource(Source):
         if self._mixed:  # rasterio reads bands together only if they have one type
             for i, index in enumerate(indexes):
                 self._call("read", window, index, pixels[..., i])
+        elif self._stored == np.uint8 and len(indexes) in (3, 4):  # GDAL takes four times as long to interleave them
+            import cv2
+
+            planes = np.empty((len(indexes), height, width), np.uint8)
+            self._call("read", window, indexes, planes)
+            cv2.merge(list(planes), pixels)
         else:
             self._call("read", window, indexes, pixels.transpose(2, 0, 1))
         if self._palette is not None:

@@ -11,20 +11,20 @@ from mmdet_rs.ops import deform_conv2d, deform_conv2d_packed
 NAMES = "output", "x", "offset", "mask", "weight", "bias"
 CASES = {
     "usual": dict(),
-    "stride": dict(stride=2, channels=32),
+    "stride": dict(stride=2, channels=32, out=32),
     "uneven": dict(kernel=(2, 3), stride=(2, 1), padding=(0, 2), dilation=(1, 2), channels=5, out=3),
-    "dilated": dict(dilation=2, padding=2, channels=19),
+    "dilated": dict(dilation=2, padding=2, channels=19, out=17),
     "pointwise": dict(kernel=1, padding=0, channels=1, out=1),
     "wide-kernel": dict(kernel=5, padding=3, channels=3, batch=1),
     "groups": dict(groups=2, channels=12, out=6),
-    "deform-groups": dict(deform_groups=4, channels=72),
+    "deform-groups": dict(deform_groups=4, channels=72, out=16),
     "both-groups": dict(groups=3, deform_groups=2, channels=12, out=9, stride=2),
     "depthwise": dict(groups=6, channels=6, out=6),
     "one-pixel": dict(size=(1, 1), spread=0.5),
     "no-offsets": dict(spread=0.0),
     "far-offsets": dict(spread=6.0),
     "deep": dict(channels=150, out=70, size=(4, 5), batch=1),
-    "many-positions": dict(channels=4, out=5, size=(19, 23), batch=3),
+    "many-positions": dict(channels=4, out=21, size=(19, 23), batch=3),
 }
 
 

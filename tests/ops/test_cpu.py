@@ -16,9 +16,9 @@ CPU = with_backend("cpu")
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("fuse", [False, True])
-def test_both_forward_paths_are_right_on_any_processor(monkeypatch, case, fuse):
-    monkeypatch.setattr(function, "_can_fuse", lambda x, spec: fuse and spec.groups == 1)
+@pytest.mark.parametrize("capability", ["DEFAULT", "AVX2", "AVX512"])
+def test_each_processors_forward_path_is_right_on_any_other(monkeypatch, case, capability):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     tensors, options, expected = defined(case)
     assert_agree([CPU(*tensors, **options)], expected[:1])
 

@@ -12,7 +12,7 @@ from ...common.errors import UserError
 from ..spec import Spec, dense, exact_dtype, layout_of, steps
 from . import threads
 from .job import Job
-from .products import products
+from .products import RUN, in_runs, products
 
 THREAD_BYTES = 2 << 20  # each thread's part of a chunk of columns
 LEAST_ROWS = 1024  # oneDNN repacks the weight for every product, which a shorter chunk would not repay
@@ -90,7 +90,9 @@ def _forward_in_chunks(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | 
             product.forward(columns, bias, out_rows[rows])
 
 
-def _forward_fused(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec, out: Tensor) -> None:
+def _forward_fused(
+    x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec, out: Tensor, kernel: str
+) -> None:
     job, count = _job(x, field, spec), torch.get_num_threads()
     tasks = count * math.ceil(len(x) * job.positions / (FUSED_ROWS * count))  # an equal number for each thread
     length = 6 * math.ceil(job.positions / math.ceil(tasks / len(x)) / 6)  # whole tiles
@@ -99,23 +101,30 @@ def _forward_fused(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None
     job = job._replace(length=length, pieces=pieces, tasks=len(x) * pieces, outputs=len(weight))
     job = job._replace(out_channel_step=channel_step, out_position_step=position_step)
     bias = x.new_zeros(len(weight)) if bias is None else bias.contiguous()
-    threads.run("fused.convolve", job._replace(columns=columns, weight=_rows(weight), bias=bias, out=out))
+    weight = _rows(weight) if kernel == "convolve" else in_runs(weight)
+    threads.run(f"fused.{kernel}", job._replace(columns=columns, weight=weight, bias=bias, out=out))
 
 
-def _can_fuse(x: Tensor, spec: Spec) -> bool:
-    """Where our own product is the faster. oneDNN has better ones for bfloat16 and for fewer registers."""
-    return x.dtype == torch.float32 and spec.groups == 1 and torch.backends.cpu.get_cpu_capability() == "AVX512"
+def _fused_kernel(x: Tensor, weight: Tensor, spec: Spec) -> str | None:
+    """Ours, where it is the faster. oneDNN has better products for bfloat16 and for other processors."""
+    if x.dtype != torch.float32 or spec.groups != 1:
+        return None
+    kernels = {"AVX512": "convolve", "AVX2": "convolve_runs" if len(weight) >= RUN else None}
+    return kernels.get(torch.backends.cpu.get_cpu_capability())
 
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
-        fuse = _can_fuse(x, spec)
-        layout = layout_of(x) if fuse else torch.channels_last
+        kernel = _fused_kernel(x, weight, spec)
+        layout = layout_of(x) if kernel == "convolve" else torch.channels_last
         out = torch.empty(len(x), len(weight), *field.shape[2:], dtype=x.dtype, device=x.device, memory_format=layout)
         ctx.save_for_backward(x, field, weight)
         ctx.spec = spec
-        (_forward_fused if fuse else _forward_in_chunks)(*dense(x, field), weight, bias, spec, out)
+        if kernel:
+            _forward_fused(*dense(x, field), weight, bias, spec, out, kernel)
+        else:
+            _forward_in_chunks(*dense(x, field), weight, bias, spec, out)
         return out
 
     @staticmethod

@@ -1,14 +1,17 @@
 """The forward pass in one kernel: a thread samples a few dozen positions, and multiplies them while they are cached.
 
-The product's vectors run along the columns' rows, so a channels-last weight needs no packing, and the output may
-have any layout. A tile of six positions by four outputs keeps 24 vectors of sums, which fit AVX-512's registers.
+In ``convolve`` the product's vectors run along the columns' rows, so a channels-last weight needs no packing, and
+the output may have any layout. A tile of six positions by four outputs keeps 24 vectors of sums, which fit AVX-512's
+registers. For fewer registers, ``convolve_runs`` takes the weight in runs of outputs, and writes channels-last.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from .job import Job
 from .kernels import make_plan, row_size, sample
-from .lanes import WIDTH, advance, claim, full, get, load, part, put, totals
+from .lanes import WIDTH, advance, claim, full, get, load, part, put, store, totals
+from .matrix import product, run_start
 
 DEPTH = 1152  # six rows of this length stay in the first-level cache,
 BREADTH = 64  # and so many filters in the second
@@ -90,17 +93,38 @@ def _multiply(s: Job, columns: Any, length: int, out: Any, results: Any) -> None
                                 put(out, at, before + results[4 * i + j])
 
 
-def convolve(job: Any) -> None:
-    """Each task is one piece, of ``length`` positions, and each thread has room for its columns."""
-    s = job[0]
-    plan, index = make_plan(s)
-    columns = advance(s.columns, claim(advance(s.counters, 1)) * s.length * row_size(s))
-    while True:
-        task = claim(s.counters)
-        if task >= s.tasks:
-            break
-        image, first = task // s.pieces, task % s.pieces * s.length
-        length = s.length if first + s.length < s.positions else s.positions - first
-        sample(plan, index, s, image, first, length, columns, s.sums)
-        out = advance(s.out, image * s.positions * s.outputs + first * s.out_position_step)
-        _multiply(s, columns, length, out, plan)
+@part
+def _multiply_runs(s: Job, columns: Any, length: int, out: Any, _: Any) -> None:
+    size = row_size(s)
+    for run in range(0, s.outputs, WIDTH):
+        output, weight = run_start(run, s.outputs), advance(s.weight, run * size)
+        bias = load(s.bias, output, WIDTH)
+        for row in range(0, length, 6):
+            sums = product(
+                (bias, bias, bias, bias, bias, bias), advance(columns, row * size), size, 1, weight, WIDTH, size
+            )
+            for i in range(6):
+                if row + i < length:
+                    store(out, (row + i) * s.outputs + output, WIDTH, sums[i])
+
+
+def _worker(multiply: Callable[..., None]) -> Callable[[Any], None]:
+    def work(job: Any) -> None:
+        """Each task is one piece, of ``length`` positions, and each thread has room for its columns."""
+        s = job[0]
+        plan, index = make_plan(s)
+        columns = advance(s.columns, claim(advance(s.counters, 1)) * s.length * row_size(s))
+        while True:
+            task = claim(s.counters)
+            if task >= s.tasks:
+                break
+            image, first = task // s.pieces, task % s.pieces * s.length
+            length = s.length if first + s.length < s.positions else s.positions - first
+            sample(plan, index, s, image, first, length, columns, s.sums)
+            out = advance(s.out, image * s.positions * s.outputs + first * s.out_position_step)
+            multiply(s, columns, length, out, plan)
+
+    return work
+
+
+convolve, convolve_runs = _worker(_multiply), _worker(_multiply_runs)

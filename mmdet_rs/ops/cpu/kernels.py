@@ -63,14 +63,13 @@ def _plan(plan: Any, index: Any, field: Any, s: Job, group: int, first: int, cou
         inside = (ys > -one) & (ys < height) & (xs > -one) & (xs < width)  # false for NaN
         ys, xs = (ys if inside else zero), (xs if inside else zero)
         top, left = np.floor(ys), np.floor(xs)
-        y, x = np.int64(top), np.int64(left)  # type: ignore[assignment]
-        has_upper, has_lower = inside & (y >= 0), inside & (y + 1 < s.height)
-        has_left, has_right = x >= 0, x + 1 < s.width
-        y0, y1 = (y if has_upper else 0), (y + 1 if has_lower else y)
-        x0, x1 = (x if has_left else 0), (x + 1 if has_right else x)
-        index[i], index[BLOCK + i] = (y0 * s.width + x0) * s.channels, (y0 * s.width + x1) * s.channels
-        index[2 * BLOCK + i] = (y1 * s.width + x0) * s.channels
-        index[3 * BLOCK + i] = (y1 * s.width + x1) * s.channels
+        has_upper, has_lower = inside & (top >= zero), inside & (top + one < height)
+        has_left, has_right = left >= zero, left + one < width
+        # Before AVX-512, only 32-bit integers convert and multiply as vectors.
+        y0, y1 = np.int32(top if has_upper else zero), np.int32(top + one if has_lower else top)
+        x0, x1 = np.int32(left if has_left else zero), np.int32(left + one if has_right else left)
+        index[i], index[BLOCK + i] = np.uint32(y0 * s.width + x0), np.uint32(y0 * s.width + x1)
+        index[2 * BLOCK + i], index[3 * BLOCK + i] = np.uint32(y1 * s.width + x0), np.uint32(y1 * s.width + x1)
         on_upper, on_lower = (one if has_upper else zero), (one if has_lower else zero)
         on_left, on_right = (one if has_left else zero), (one if has_right else zero)
         plan[UPPER + i], plan[LOWER + i], plan[LEFT + i], plan[RIGHT + i] = on_upper, on_lower, on_left, on_right
@@ -85,6 +84,12 @@ def _plan(plan: Any, index: Any, field: Any, s: Job, group: int, first: int, cou
 @part
 def _four(rows: Any, i: int) -> Any:
     return rows[i], rows[BLOCK + i], rows[2 * BLOCK + i], rows[3 * BLOCK + i]
+
+
+@part
+def _neighbours(s: Job, index: Any, i: int) -> Any:
+    a, b, c, d = _four(index, i)
+    return a * s.channels, b * s.channels, c * s.channels, d * s.channels
 
 
 @part
@@ -104,10 +109,12 @@ def _gather_block(
     depth = s.channels // s.deform_groups
     whole = depth - depth % WIDTH
     for i in range(count):
-        at, share = _four(index, i), _four(plan, SHARE + i)
+        at, share = _neighbours(s, index, i), _four(plan, SHARE + i)
         for channel in range(0, whole, WIDTH):
             _blend(x, at, share, channel, WIDTH, columns, i * s.channels)
-        if whole < depth:
+        if 0 < whole < depth:  # Writing some channels twice is quicker than a masked store on AVX2.
+            _blend(x, at, share, depth - WIDTH, WIDTH, columns, i * s.channels)
+        elif whole < depth:
             _blend(x, at, share, whole, depth - whole, columns, i * s.channels)
 
 
@@ -151,7 +158,7 @@ def _scatter_block(
     whole = depth - depth % WIDTH
     zero = full(x, 0)
     for i in range(count):
-        at, share = _four(index, i), _four(plan, SHARE + i)
+        at, share = _neighbours(s, index, i), _four(plan, SHARE + i)
         dots = zero, zero, zero, zero
         for channel in range(0, whole, WIDTH):
             dots = _spread(x, at, share, channel, WIDTH, columns, i * s.channels, grad_x, dots)

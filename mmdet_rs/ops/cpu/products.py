@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ..spec import Spec
 
+RUN = 16  # outputs that our own products take at once
+
 
 class ByMatmul:
     """For bfloat16, which torch's ``mm`` gives to oneDNN. It writes in place, and handles one group."""
@@ -63,3 +65,10 @@ def products(weight: Tensor, spec: Spec) -> ByMatmul | ByConvolution:
     """The products with a ``(C_out, C / groups, height, width)`` weight."""
     rows = weight.permute(0, 2, 3, 1).contiguous().flatten(1)
     return ByMatmul(rows) if weight.dtype == torch.bfloat16 and spec.groups == 1 else ByConvolution(rows, spec)
+
+
+def in_runs(weight: Tensor) -> Tensor:
+    """A ``(C_out, C, height, width)`` weight as ``(runs, taps, C·RUN)``, for ``matrix.product``."""
+    if len(weight) % RUN:
+        weight = torch.cat([weight[: len(weight) // RUN * RUN], weight[-RUN:]])
+    return weight.unflatten(0, (-1, RUN)).permute(0, 3, 4, 2, 1).contiguous().flatten(3).flatten(1, 2)

@@ -11,11 +11,11 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .job import Job, NormJob, TileJob
 
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_PLAIN = frozenset([int, bool, float, type(None)])  # the rest are tensors, for which isinstance is slow
 
 
 @cache
@@ -39,9 +39,10 @@ def _prepare(kernel: str, job: type, kinds: tuple[Any, ...]) -> tuple[Any, struc
 def run(kernel: str, job: Job | NormJob | TileJob) -> None:
     """Have each of torch's threads call the kernel ``module.function`` on ``job``, and wait for them."""
     job = job._replace(counters=torch.zeros(2, dtype=torch.int64, device="cpu"))
-    kinds = tuple([word.dtype if isinstance(word, Tensor) else type(word) for word in job])
+    fields: tuple[Any, ...] = job
+    kinds = tuple([type(word) if type(word) in _PLAIN else word.dtype for word in fields])
     threads, (call, layout) = torch.get_num_threads(), _prepare(kernel, type(job), kinds)  # type: ignore[arg-type]
-    words = layout.pack(*[word.data_ptr() if isinstance(word, Tensor) else word or 0 for word in job])
+    words = layout.pack(*[word or 0 if type(word) in _PLAIN else word.data_ptr() for word in fields])
     if runtime := _openmp():
         # Importing conda's OpenCV lets OpenMP shrink its teams on a busy machine. oneDNN, which multiplies next,
         # would then wait for ever for the missing threads.

@@ -3,8 +3,6 @@
 A tile of 6×6 inputs becomes 36 terms, each of which meets one matrix of weights, and the 36 products become 4×4
 outputs. That is a quarter of the usual multiplications. A thread takes a few dozen tiles through all three steps,
 so that their terms stay in its cache.
-
-Channels go in runs of ``WIDTH``. The last run steps back to end at the last channel, so none needs a mask.
 """
 
 from collections.abc import Callable
@@ -12,6 +10,7 @@ from typing import Any
 
 from .job import TileJob
 from .lanes import WIDTH, advance, claim, full, get, load, part, real, scratch, store
+from .matrix import load_six, product, run_start, store_six
 from .norm_kernels import activate
 
 
@@ -37,27 +36,6 @@ def _gradient_terms(x: Any, g: Any) -> Any:
 
 
 @part
-def _load_six(source: Any, step: int) -> Any:
-    a, b, c = load(source, 0, WIDTH), load(source, step, WIDTH), load(source, 2 * step, WIDTH)
-    return a, b, c, load(source, 3 * step, WIDTH), load(source, 4 * step, WIDTH), load(source, 5 * step, WIDTH)
-
-
-@part
-def _store_six(target: Any, step: int, values: Any) -> None:
-    store(target, 0, WIDTH, values[0])
-    store(target, step, WIDTH, values[1])
-    store(target, 2 * step, WIDTH, values[2])
-    store(target, 3 * step, WIDTH, values[3])
-    store(target, 4 * step, WIDTH, values[4])
-    store(target, 5 * step, WIDTH, values[5])
-
-
-@part
-def _run_start(run: int, channels: int) -> int:
-    return run if run + WIDTH < channels else channels - WIDTH
-
-
-@part
 def _place(s: TileJob, tile: int) -> tuple[int, int, int]:
     """The first pixel of a tile's image, and the tile's top and left."""
     across, down = (s.width + 3) // 4, (s.height + 3) // 4
@@ -76,7 +54,7 @@ def _transform(terms_of: Callable[..., Any], side: int, margin: int) -> Any:
         image, top, left = _place(s, tile)
         top, left, zero = top - margin, left - margin, full(source, 0)
         for run in range(0, channels, WIDTH):
-            channel = _run_start(run, channels)
+            channel = run_start(run, channels)
             for y in range(side):
                 values = zero, zero, zero, zero, zero, zero
                 if 0 <= top + y < s.height:
@@ -84,10 +62,10 @@ def _transform(terms_of: Callable[..., Any], side: int, margin: int) -> Any:
                     a, b, c = _pixel(s, row, step, left), _pixel(s, row, step, left + 1), _pixel(s, row, step, left + 2)
                     d, e = _pixel(s, row, step, left + 3), _pixel(s, row, step, left + 4)
                     values = terms_of(source, (a, b, c, d, e, _pixel(s, row, step, left + 5)))
-                _store_six(advance(half, 6 * y * WIDTH), WIDTH, values)
+                store_six(advance(half, 6 * y * WIDTH), WIDTH, values)
             for x in range(6):
-                values = terms_of(source, _load_six(advance(half, x * WIDTH), 6 * WIDTH))
-                _store_six(advance(terms, x * channels + channel), 6 * channels, values)
+                values = terms_of(source, load_six(advance(half, x * WIDTH), 6 * WIDTH))
+                store_six(advance(terms, x * channels + channel), 6 * channels, values)
 
     return transform
 
@@ -96,28 +74,15 @@ _transform_input, _transform_gradient = _transform(_input_terms, 6, 1), _transfo
 
 
 @part
-def _product(sums: Any, left: Any, row_step: int, depth_step: int, right: Any, right_step: int, depth: int) -> Any:
-    """``sums`` plus a ``(6, depth)`` matrix times a ``(depth, WIDTH)`` one. The sums fill 12 of AVX2's 16 registers."""
-    a, b, c, d, e, f = sums
-    for _ in range(depth):
-        row = load(right, 0, WIDTH)
-        a, b, c = a + row * get(left, 0), b + row * get(left, row_step), c + row * get(left, 2 * row_step)
-        d, e = d + row * get(left, 3 * row_step), e + row * get(left, 4 * row_step)
-        f = f + row * get(left, 5 * row_step)
-        left, right = advance(left, depth_step), advance(right, right_step)
-    return a, b, c, d, e, f
-
-
-@part
 def _write_tile(s: TileJob, tile: int, channel: int, products: Any) -> None:
     image, top, left = _place(s, tile)
     bias, zero = load(s.bias, channel, WIDTH), full(s.x, 0)
     for x in range(6):
         column = advance(products, x * WIDTH)
-        a, b, c, d = _outputs(s.x, _load_six(column, 6 * WIDTH))
-        _store_six(column, 6 * WIDTH, (a, b, c, d, zero, zero))
+        a, b, c, d = _outputs(s.x, load_six(column, 6 * WIDTH))
+        store_six(column, 6 * WIDTH, (a, b, c, d, zero, zero))
     for y in range(4 if top + 4 < s.height else s.height - top):
-        values = _outputs(s.x, _load_six(advance(products, 6 * y * WIDTH), WIDTH))
+        values = _outputs(s.x, load_six(advance(products, 6 * y * WIDTH), WIDTH))
         row = advance(s.out, (image + (top + y) * s.width + left) * s.outputs + channel)
         for x in range(4):
             if left + x < s.width:
@@ -142,10 +107,10 @@ def convolve(job: Any) -> None:
                 weight = advance(s.weight, (36 * run + term * WIDTH) * s.channels)
                 for tile in range(0, count, 6):
                     left = advance(terms, tile * s.pitch + term * s.channels)
-                    sums = _product((zero, zero, zero, zero, zero, zero), left, s.pitch, 1, weight, WIDTH, s.channels)
-                    _store_six(advance(products, tile * s.pitch + term * WIDTH), s.pitch, sums)
+                    sums = product((zero, zero, zero, zero, zero, zero), left, s.pitch, 1, weight, WIDTH, s.channels)
+                    store_six(advance(products, tile * s.pitch + term * WIDTH), s.pitch, sums)
             for tile in range(count):
-                _write_tile(s, first + tile, _run_start(run, s.outputs), advance(products, tile * s.pitch))
+                _write_tile(s, first + tile, run_start(run, s.outputs), advance(products, tile * s.pitch))
 
 
 def weight_gradient(job: Any) -> None:
@@ -166,9 +131,9 @@ def weight_gradient(job: Any) -> None:
                 _transform_gradient(s, s.out, s.out_step, s.outputs, first + tile, advance(gradients, at), half)
             for term in range(36):
                 for run in range(runs):
-                    right = advance(gradients, term * s.outputs + _run_start(run * WIDTH, s.outputs))
+                    right = advance(gradients, term * s.outputs + run_start(run * WIDTH, s.outputs))
                     for channel in range(0, padded, 6):
                         total = advance(s.weight, (((task * runs + run) * 36 + term) * padded + channel) * WIDTH)
                         left = advance(terms, term * s.channels + channel)
-                        sums = _product(_load_six(total, WIDTH), left, 1, s.pitch, right, s.pitch, count)
-                        _store_six(total, WIDTH, sums)
+                        sums = product(load_six(total, WIDTH), left, 1, s.pitch, right, s.pitch, count)
+                        store_six(total, WIDTH, sums)
