@@ -61,7 +61,8 @@ def all_runs() -> dict[str, Run]:
         for model in "dcn-yolo-n", f"yolo11n{kind}", f"yolo26n-p2{kind}":
             runs[f"tiny/{data}/{model}"] = Run(model, data, TINY[data], epochs)
     runs |= {f"long/{model}": Run(model, epochs=240) for model in ("dcn-yolo-n", "yolo11n")}
-    runs["short/dcn-yolo-n"] = Run("dcn-yolo-n", epochs=30)
+    runs["short/nwpu/dcn-yolo-n"] = Run("dcn-yolo-n", epochs=30)
+    runs["short/ssdd/mwdpnet-n"] = Run("mwdpnet-n", "ssdd", epochs=10)
     for model, parts in WITHOUT.items():
         base = Run(model, "nwpu", TINY["nwpu"], 20)
         runs |= {f"ablation/{model}/seed-{seed}": replace(base, options={"seed": seed}) for seed in range(3)}

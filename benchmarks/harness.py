@@ -139,6 +139,15 @@ def _answer() -> None:
     message.write_bytes(pickle.dumps(getattr(import_module(module), name)(*args, **kwargs)))
 
 
+def uses_bf16() -> bool:
+    """Whether our default on this processor is bf16, so that a row in fp32 says something new."""
+    import torch
+
+    from mmdet_rs.engine.precision import fast_dtype
+
+    return fast_dtype(torch.device("cpu")) == torch.bfloat16
+
+
 def versions() -> str:
     installed = {item.name.lower().replace("_", "-"): item.version for item in metadata.distributions() if item.name}
     packages = (f"{name} {installed[name]}" for name in PACKAGES if name in installed)

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .harbour import OURS, PEER_MODELS, SCORE, harbour, use_all_cores, weights
-from .harness import Row, Timing, in_peer, measure, peer_python, report
+from .harness import Row, Timing, in_peer, measure, peer_python, report, uses_bf16
 
 IMAGES = 32
 Times = dict[str, tuple[Timing, int]]  # For each way of running: the time an image, and the boxes found in all.
@@ -30,7 +30,7 @@ def time_ours(path: Path, files: list[str], size: int) -> Times:
     fast, exact = (Detector(path, device="cpu", fp32=fp32) for fp32 in (False, True))
     return {
         "together": _time(partial(together, fast)),
-        "fp32": _time(partial(together, exact)),
+        **({"fp32": _time(partial(together, exact))} if uses_bf16() else {}),
         "singly": _time(lambda: sum(len(fast.predict(file, SCORE, size=size)) for file in files)),
     }
 
@@ -72,6 +72,8 @@ def _throughput(files: list[str], size: int) -> Iterator[Row]:
         for way, result in in_peer("ultralytics", time_peer, weights(model), files, size).items()
     }
     for way, work, target in ("together", "", 2), ("fp32", ", fp32", None), ("singly", ", one call each", None):
+        if way not in ours:
+            continue
         rivals = [name for name in theirs if way != "singly" or name.endswith("batch 1")]
         peer = min(rivals, key=lambda name: theirs[name][0].median)
         note = f"{1 / ours[way][0].median:.0f} images a second; {ours[way][1]:,} boxes, the peer {theirs[peer][1]:,}"

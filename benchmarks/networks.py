@@ -21,7 +21,7 @@ from unittest.mock import patch
 import cv2
 import torch
 
-from .harness import Row, Timing, in_peer, measure, report
+from .harness import Row, Timing, in_peer, measure, report, uses_bf16
 from .recipes import Data, mmyolo_config, nwpu, our_config
 
 DEFORMABLE, BASELINE = "dcn-yolo-l_paper_dota", "yolov7-l_dota"
@@ -128,15 +128,17 @@ def rows() -> Iterator[Row]:
     with nwpu() as data:
         work, theirs = f"DCN-YOLO-L inference, {SIZE} px", on_cpu("compiled", time_inference, data, "mmcv", True)
         yield Row(work, on_cpu(None, time_inference, data, "auto", False), peer, theirs, 6)
-        yield Row(f"{work}, fp32", on_cpu("compiled", time_inference, data, "auto", True), peer, theirs)
+        if uses_bf16():
+            yield Row(f"{work}, fp32", on_cpu("compiled", time_inference, data, "auto", True), peer, theirs)
 
         work = f"DCN-YOLO-L training step, {SIZE} px, batch 1"
         theirs = on_cpu("compiled", time_ours, data, DEFORMABLE, 1, True, "mmcv")
         yield Row(work, on_cpu(None, time_ours, data, DEFORMABLE, 1, False, "auto"), peer, theirs, 5)
-        yield Row(f"{work}, fp32", on_cpu("compiled", time_ours, data, DEFORMABLE, 1, True, "auto"), peer, theirs)
+        if uses_bf16():
+            yield Row(f"{work}, fp32", on_cpu("compiled", time_ours, data, DEFORMABLE, 1, True, "auto"), peer, theirs)
 
         work, theirs = f"YOLOv7-L training step, {SIZE} px, batch 2", on_cpu("mmyolo", time_mmyolo, data, 2)
-        for fp32 in (False, True):
+        for fp32 in {False, uses_bf16()}:
             ours = on_cpu(None, time_ours, data, BASELINE, 2, fp32)
             yield Row(work + ", fp32" * fp32, ours, "mmyolo", theirs)
         work = f"YOLOv7-L training step, GPU, {SIZE} px, batch 16"

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .harbour import OURS, PEER_MODELS, SCORE, use_all_cores, weights, write_scene
-from .harness import Row, Timing, in_peer, measure, report
+from .harness import Row, Timing, in_peer, measure, report, uses_bf16
 
 SIDE, SIZE, OVERLAP, REPEATS = 4224, 640, 128, 3
 
@@ -25,7 +25,9 @@ def time_ours(path: Path, scene: Path) -> dict:
         return len(detector.predict(scene, SCORE, size=SIZE, overlap=OVERLAP))
 
     fast, exact = (Detector(path, device="cpu", fp32=fp32) for fp32 in (False, True))
-    times = {"all": measure(lambda: run(fast), REPEATS), "fp32": measure(lambda: run(exact), REPEATS)}
+    times = {"all": measure(lambda: run(fast), REPEATS)}
+    if uses_bf16():
+        times["fp32"] = measure(lambda: run(exact), REPEATS)
     model, recorded = fast.network.model, {}
     features, head = model.extract_feat, model.bbox_head.forward
 
@@ -89,6 +91,8 @@ def rows() -> Iterator[Row]:
     work = f"Scene to detections, {SIDE:,} px a side"
     cases = ("", "all", "all", 2), (", fp32", "fp32", "all", None), (", outside the network", "outside", "outside", 5)
     for ending, our_part, their_part, target in cases:
+        if our_part not in ours:
+            continue
         model = min(peers, key=lambda model: peers[model][their_part].median)
         note = f"{objects:,} objects; {ours['found']:,} boxes, the peer {peers[model]['found']:,}"
         yield Row(work + ending, ours[our_part], f"SAHI, {model}", peers[model][their_part], target, note)

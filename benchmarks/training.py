@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .harbour import PEER_MODELS
-from .harness import DATA, Row, Timing, in_peer, report
+from .harness import DATA, Row, Timing, in_peer, report, uses_bf16
 from .yolo_peer import peer_train, write_yolo
 
 IMAGES, EPOCHS = {320: 128, 640: 32}, 4
@@ -66,7 +66,7 @@ def rows() -> Iterator[Row]:
                 for model in PEER_MODELS
             }
             peer = min(theirs, key=lambda model: theirs[model].median)
-            for dtype, work, target in ("auto", "", 2), ("float32", ", fp32", None):
+            for dtype, work, target in [("auto", "", 2), *[("float32", ", fp32", None)] * uses_bf16()]:
                 timing = ours(data, count, size=size, dtype=dtype)
                 note = f"{1 / timing.median:.0f} images a second"
                 yield Row(f"Train on an image, {size} px{work}", timing, peer, theirs[peer], target, note)
