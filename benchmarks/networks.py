@@ -104,6 +104,8 @@ def time_steps(config: Any, batch: int, backend: str | None = None) -> Timing:
 def time_ours(data: Data, name: str, batch: int, fp32: bool, backend: str | None = None) -> Timing:
     config = our_config(name, data, SIZE)
     config.optim_wrapper.dtype = "float32" if fp32 else "auto"
+    if backend:  # Random offsets give huge gradients. One step would spoil their spread, and NaN crashes mmcv.
+        config.optim_wrapper.optimizer.lr = config.default_hooks.schedule.warmup_bias_lr = 0.0
     return time_steps(config, batch, backend)
 
 
