@@ -1,7 +1,8 @@
 """Every command from a cold process, on a tiny input, a usual one and one ten times as large.
 
 The input is a labelled GeoTIFF of the demo's harbour, repeated to each size. There is no peer: each row gives the
-time and peak memory at the three sizes, to show that neither grows faster than the job. Each is one run.
+time and peak memory at the three sizes, to show that neither grows faster than the job. Each is one run. A child's
+peak starts from that of this process, so the lightest commands use less than is shown.
 """
 
 import os

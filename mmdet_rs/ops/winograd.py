@@ -20,7 +20,7 @@ from .spec import as_rows
 
 BLOCK = 24  # tiles that a thread transforms before it multiplies them
 LEAST_PIXELS = 64
-MOST_PAIRS = 256 * 256  # of input and output channels: transformed weights are four times as large, and must be cached
+MOST_PAIRS = 256 * 512  # of input and output channels: transformed weights are four times as large, and must be cached
 
 
 def plain_conv(x: Tensor, conv: Any) -> Tensor:
