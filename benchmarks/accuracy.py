@@ -20,8 +20,9 @@ from .harness import DATA, ROOT, in_peer
 from .yolo_peer import peer_predict, peer_train, write_yolo
 
 FOLDER = ROOT / "runs" / "accuracy"
-TINY = {"nwpu": 160, "ssdd": 128}  # The largest sizes at which the median object is under 10 px.
+TINY = {"nwpu": 160, "ssdd": 128}  # The median object is then 9.9 and 6.4 px.
 EPOCHS = {"nwpu": 60, "ssdd": 30}
+PRETRAINED = {"backbone": "mobilenetv4_conv_small"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def all_runs() -> dict[str, Run]:
         kind = "-obb" * (data == "ssdd")
         for model in *WITHOUT, f"yolo11n{kind}":
             runs[f"{data}/{model}"] = Run(model, data, 320, epochs)
-        runs[f"{data}/pretrained"] = Run("dcn-yolo-n", data, 320, epochs, {"backbone": "mobilenetv4_conv_small"})
+        runs[f"{data}/pretrained"] = Run("dcn-yolo-n", data, 320, epochs, PRETRAINED)
         for model in "dcn-yolo-n", f"yolo11n{kind}", f"yolo26n-p2{kind}":
             runs[f"tiny/{data}/{model}"] = Run(model, data, TINY[data], epochs)
     runs |= {f"long/{model}": Run(model, epochs=240) for model in ("dcn-yolo-n", "yolo11n")}
@@ -66,6 +67,7 @@ def all_runs() -> dict[str, Run]:
     for model, parts in WITHOUT.items():
         base = Run(model, "nwpu", TINY["nwpu"], 20)
         runs |= {f"ablation/{model}/seed-{seed}": replace(base, options={"seed": seed}) for seed in range(3)}
+        runs[f"ablation/{model}/with-pretrained"] = replace(base, options=PRETRAINED)
         for part, changes in parts.items():
             changes = {f"model.{key}": value for key, value in changes.items()}
             runs[f"ablation/{model}/without-{part}"] = replace(base, options={"cfg_options": changes})
@@ -116,7 +118,7 @@ def _table(results: dict[str, dict]) -> None:
     for name, result in results.items():
         seeds = [other["AP"] * 100 for key, other in results.items() if key.startswith(f"{Path(name).parent}/seed")]
         change = ""
-        if "without" in name and len(seeds) > 1:
+        if "/with" in name and len(seeds) > 1:
             change = (
                 f"{result['AP'] * 100 - statistics.mean(seeds):+.1f} AP; they deviate by {statistics.stdev(seeds):.1f}"
             )

@@ -65,7 +65,6 @@ SUITES = {
         *(Case(channels, side, side) for channels, side in [(32, 160), (64, 160), (128, 80), (256, 40), (256, 20)]),
         Case(128, 160, 160, stride=2),
     ],
-    # These played no part in tuning.
     "other shapes and layouts": [
         Case(48, 90, 70, channels_last=False),
         Case(192, 36, 44),

@@ -14,6 +14,7 @@ import numpy as np
 _UNIT = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 # Four sides and two diagonals: whatever the corners' order, these include every side of their convex hull.
 _FROM, _TO = [0, 1, 2, 3, 0, 1], [1, 2, 3, 0, 2, 3]
+_AT_ONCE = 2**14  # Fitting a turned box takes a kilobyte of scratch.
 
 
 def to_corners(boxes: np.ndarray) -> np.ndarray:
@@ -32,6 +33,8 @@ def fit_boxes(corners: np.ndarray, oriented: bool) -> np.ndarray:
         a, b, c, d = np.ascontiguousarray(corners.transpose(1, 2, 0))  # NumPy is slow over short last axes.
         low, high = np.minimum(np.minimum(a, b), np.minimum(c, d)), np.maximum(np.maximum(a, b), np.maximum(c, d))
         return np.stack([*low, *high], 1)
+    if len(corners) > _AT_ONCE:
+        return np.concatenate([fit_boxes(corners[i : i + _AT_ONCE], True) for i in range(0, len(corners), _AT_ONCE)])
     edges = corners[:, _TO] - corners[:, _FROM]
     angles = np.arctan2(edges[..., 1], edges[..., 0])
     cos, sin = np.cos(angles)[..., None], np.sin(angles)[..., None]

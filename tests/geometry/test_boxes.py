@@ -30,3 +30,10 @@ def test_differentiable_iou_equals_shapelys():
     shared = shapely.area(shapely.intersection(first, second))
     expected = shared / (shapely.area(first) + shapely.area(second) - shared)
     np.testing.assert_allclose(box_iou(to_le90(torch.tensor(a).float()), torch.tensor(b).float()), expected, atol=1e-3)
+
+
+def test_many_boxes_are_fitted_in_order():
+    boxes = random_boxes(40_000, 1)
+    fitted = fit_boxes(to_corners(boxes), oriented=True)
+    np.testing.assert_allclose(fitted[:, :2], boxes[:, :2], atol=1e-9)
+    np.testing.assert_allclose(fitted[:, 2], boxes[:, 2:4].max(1))
