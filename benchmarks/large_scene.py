@@ -2,7 +2,7 @@
 
 The weights are trained (see ``harbour.py``) and the windows are 640 px. Each time is one whole command, start-up
 included. The tiled file is JPEG-compressed, as orthophotos are; the striped one is lossless, a row to a strip. This
-topic takes about six minutes on two cores, and 1 GB of disk.
+topic takes about nine minutes on two cores, and 1 GB of disk.
 """
 
 import os
