@@ -149,7 +149,7 @@ def _spec(
     return Spec(kernel, *pairs, groups, deform_groups, logits)
 
 
-def _autocast_dtype(device_type: str) -> torch.dtype | None:
+def autocast_dtype(device_type: str) -> torch.dtype | None:
     if device_type not in ("cpu", "cuda"):
         return None
     if hasattr(torch, "get_autocast_dtype"):
@@ -165,7 +165,7 @@ def _run(
     check_backend(backend)
     if _is_compiling() and backend != "torch":  # the kernels work on addresses, which torch.compile cannot follow
         return torch.compiler.disable(_run)(x, maps, weight, bias, spec, backend)
-    low = _autocast_dtype(x.device.type)
+    low = autocast_dtype(x.device.type)
     if low is not None and x.dtype != torch.float64:
         x, weight = x.to(low), weight.to(low)
     tracing = is_captured(x)

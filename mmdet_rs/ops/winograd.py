@@ -1,7 +1,7 @@
 """Plain 3×3 convolutions in a quarter of the multiplications, for processors that have AVX2 and no more.
 
 There oneDNN already multiplies as fast as the processor can, so only less arithmetic is faster. Values differ from
-the direct sum's by under 1e-4 of their spread.
+the direct sum's by about 1e-5 of the largest.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch.autograd.function import once_differentiable
 from .cpu import threads
 from .cpu.job import TileJob
 from .cpu.products import RUN, in_runs
-from .dispatch import choose_backend, is_captured, is_watched
+from .dispatch import autocast_dtype, choose_backend, is_captured, is_watched
 from .spec import as_rows
 
 BLOCK = 24  # tiles that a thread transforms before it multiplies them
@@ -27,13 +27,9 @@ def plain_conv(x: Tensor, conv: Any) -> Tensor:
     """``conv(x)`` for any module, by the kernels here if they suit it."""
     if is_captured(x) or is_watched(conv) or not suits_layer(conv) or conv.bias is not None:
         return conv(x)
-    if not suits_map(x, conv.in_channels) or not conv.weight.is_cpu or _autocasts():
+    if not suits_map(x, conv.in_channels) or not conv.weight.is_cpu or autocast_dtype("cpu") is not None:
         return conv(x)
     return Convolution.apply(x, conv.weight)
-
-
-def _autocasts() -> bool:
-    return torch.is_autocast_enabled("cpu") if torch.__version__ >= "2.4" else torch.is_autocast_cpu_enabled()  # type: ignore[call-arg]
 
 
 @cache
