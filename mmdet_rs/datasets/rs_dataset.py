@@ -1,5 +1,6 @@
 """An mmdet data set over whatever labels and rasters the user has."""
 
+import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import shapely
 import torch
 from mmdet.registry import DATASETS
 from mmengine.dataset import Compose
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from ..common.errors import UserError
 from ..formats import Collection, Objects, match_classes
@@ -85,8 +86,9 @@ class RSDataset(Dataset):
         self.min_length, self.balance, self.cache_mb = min_length, balance, cache_mb
         names = [step.get("type", "") if isinstance(step, dict) else "" for step in pipeline]
         self.pipeline = Compose([s for s, name in zip(pipeline, names) if not str(name).endswith("LoadImageFromFile")])
-        # The share of training that is done, in memory that loader workers see too.
+        # The share of training that is done and the epoch's seed, in memory that loader workers see too.
         self.progress = torch.zeros(1).share_memory_()
+        self.epoch_seed, self._seed_in_use = torch.tensor(-1).share_memory_(), -1
         self.views: list[View] = []
         self._trees: dict[int, shapely.STRtree] = {}
         if not lazy_init:
@@ -158,6 +160,7 @@ class RSDataset(Dataset):
         self.full_init()
         if not 0 <= index < len(self):
             raise IndexError(index)
+        self._seed_worker()
         for _ in range(100):  # Stock transforms return None to ask for another sample.
             results = {**self.get_data_info(index), "dataset": self, "view": self.views[index % len(self.views)]}
             if not (self.pipeline.transforms and getattr(self.pipeline.transforms[0], "reads_scenes", False)):
@@ -166,6 +169,13 @@ class RSDataset(Dataset):
                 return sample
             index = np.random.randint(len(self))
         raise UserError(f"{self.data_root}: the pipeline rejected 100 samples in a row; check its filters")
+
+    def _seed_worker(self) -> None:
+        """mmengine gives a worker one seed for the whole run, so a restarted one would repeat its random choices."""
+        if (worker := get_worker_info()) and (seed := int(self.epoch_seed)) != self._seed_in_use:
+            self._seed_in_use = seed
+            np.random.seed([seed, worker.id])
+            random.seed(np.random.random())
 
     def _load(self, view: View) -> dict[str, Any]:
         """What ``LoadImageFromFile`` and an annotation file would give."""

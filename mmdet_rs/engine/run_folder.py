@@ -11,6 +11,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner, set_random_seed
 
 from ..common.errors import UserError
+from ..datasets.rs_dataset import RSDataset
 from .hooks import bare_model
 
 
@@ -46,9 +47,12 @@ class RunFolderHook(Hook):
 
     def before_train_epoch(self, runner: Runner) -> None:
         # An epoch's randomness depends on nothing before it, so a resumed run repeats an unbroken one.
-        set_random_seed((runner.seed + 7919 * runner.iter + runner.rank) % 2**32, deterministic=False)
-        if hasattr(runner.train_dataloader.dataset, "progress"):
-            runner.train_dataloader.dataset.progress.fill_(runner.iter / runner.max_iters)
+        seed = set_random_seed((runner.seed + 7919 * runner.iter + runner.rank) % 2**32, deterministic=False)
+        dataset = runner.train_dataloader.dataset
+        # The workers of a run that counts iterations are under way by now, and never start again.
+        if isinstance(dataset, RSDataset) and isinstance(runner.train_loop, EpochBasedTrainLoop):
+            dataset.progress.fill_(runner.iter / runner.max_iters)
+            dataset.epoch_seed.fill_(seed)
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: object = None, outputs: dict | None = None

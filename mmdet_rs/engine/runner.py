@@ -57,9 +57,12 @@ class RSRunner(Runner):
         if "card" not in config:
             adapt(config)
         written = copy.deepcopy(config._cfg_dict)
-        for loader in filter(None, map(config.get, LOADERS)):
-            if loader.get("num_workers", 0) is None:
+        for name in LOADERS:
+            if (loader := config.get(name)) and loader.get("num_workers", 0) is None:
                 loader.num_workers = _workers()
+                # Training's workers hold the decoded images.
+                loader.setdefault("persistent_workers", name == "train_dataloader" and loader.num_workers > 0)
+                loader.setdefault("pin_memory", torch.cuda.is_available())
         runner = super().from_cfg(config)
         runner.cfg = RunConfig(written)
         return runner

@@ -14,8 +14,10 @@ import torch
 
 from mmdet_rs.apis import train as training
 from mmdet_rs.common.errors import UserError
+from mmdet_rs.engine import runner
 from mmdet_rs.engine.optim import AutoPrecisionOptimWrapper
 from mmdet_rs.engine.weights import read_checkpoint
+from mmdet_rs.models.detectors.preprocessor import RSDataPreprocessor
 from tests.helpers import NARROW, QUICK, draw_dataset
 
 
@@ -63,6 +65,28 @@ def test_n7_a_stopped_run_resumes_to_the_very_weights_of_an_unbroken_one(run, mo
     assert "epoch 1/3" not in capsys.readouterr().err
     for name in "last.pth", "best.pth":
         torch.testing.assert_close(state(resumed, name), state(unbroken, name), rtol=0, atol=0)
+
+
+def test_loader_workers_draw_new_samples_in_each_epoch_and_the_same_ones_after_resuming(run, monkeypatch):
+    forward, seen = RSDataPreprocessor.forward, []
+
+    def watched(self, data, training=False):
+        seen.extend(image.sum().item() for image in data["inputs"] if training)
+        return forward(self, data, training)
+
+    monkeypatch.setattr(RSDataPreprocessor, "forward", watched)
+    monkeypatch.setattr(runner, "_workers", lambda: 2)
+    # In a fixed order, only the workers' own randomness tells the epochs apart.
+    options = {**QUICK, **NARROW["dcn-yolo-n"], "train_dataloader.sampler.shuffle": False}
+    run("unbroken", cfg_options=options)
+    unbroken, seen[:] = seen[:], []
+    assert len(set(unbroken)) == len(unbroken) == 24
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        before_step(patch, 4, lambda _: sys.exit())
+        run("stopped", cfg_options=options)
+    seen.clear()
+    run("stopped", cfg_options=options, resume=True)
+    assert seen == unbroken[8:]
 
 
 def test_another_seed_gives_other_weights(run):
