@@ -175,6 +175,8 @@ def to_flag(value: Any) -> bool:
 
 def to_name(value: Any) -> str:
     """A class or file name from a parsed value, on one line."""
+    if isinstance(value, str) and value.isprintable():
+        return value.strip()
     if isinstance(value, (dict, list, tuple)) or value is None:
         raise TypeError("a name is missing")
     if isinstance(value, float) and value.is_integer():

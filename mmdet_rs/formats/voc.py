@@ -11,7 +11,7 @@ import numpy as np
 from ..common.errors import UserError
 from ..raster.xml import element_lines, read_xml
 from .entries import Context, Entry, stated_size, stem_of
-from .shapes import checked, outline_box, turned_box
+from .shapes import checked, outline_box, turned_box, upright_box
 from .text import expecting, to_flag, to_name, to_numbers
 
 SUFFIXES = (".xml",)
@@ -56,15 +56,17 @@ def _numbers(box: Element, tags: tuple[str, ...]) -> list[float]:
 
 def _corners(item: Element, oriented: bool | None) -> list[float]:
     parts = {child.tag: child for child in item}
-    turned = next((parts[tag] for tag in _TURNED if tag in parts), None)
+    turned = None if parts.keys().isdisjoint(_TURNED) else next(parts[tag] for tag in _TURNED if tag in parts)
     if turned is None or (oriented is False and "bndbox" in parts):
         box = parts["bndbox"]
         if box.find("xmin") is None and box.find("x1") is not None:
             return _numbers(box, _NUMBERED if box.find("x4") is not None else ("x0", "y0", *_NUMBERED[:6]))
         if oriented and "segm" in parts:  # SSDD's outlines
             return outline_box([(point.text or "").split(",") for point in parts["segm"]], oriented)
-        named = {a.findtext("name"): a.findtext("value") for a in parts.get("attributes", ())}
         x1, y1, x2, y2 = _numbers(box, _BOUNDS)
+        if "attributes" not in parts:
+            return upright_box(x1, y1, x2, y2)
+        named = {a.findtext("name"): a.findtext("value") for a in parts["attributes"]}
         return turned_box(x1, y1, x2, y2, float(named.get("rotation") or 0))
     tags = [child.tag for child in turned]
     if _NAMED[0] in tags:

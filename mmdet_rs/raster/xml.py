@@ -10,6 +10,7 @@ from ..common.errors import UserError
 
 MAX_XML_BYTES = 2**28
 MAX_XML_DEPTH = 100
+_LATE_DECLARATION = re.compile(rb"\A(\s+)(<\?xml[^>]*>)")
 
 
 def read_xml(path: str | Path) -> ElementTree.Element:
@@ -17,11 +18,11 @@ def read_xml(path: str | Path) -> ElementTree.Element:
     data = _read(path)
     if len(data) > 2**16:  # a small file can do no harm by its depth, and is not worth a second pass
         element_lines(path, "")
-    builder = ElementTree.TreeBuilder()
-    _parse(path, data, expat.ParserCreate(), builder.start, builder.end, builder.data)
+    builder, names = ElementTree.TreeBuilder(), dict[str, str]()
+    _parse(path, data, expat.ParserCreate(intern=names), builder.start, builder.end, builder.data)
     root = builder.close()
-    for element in root.iter():
-        if not element.tag.islower():
+    if not "".join(names).islower():
+        for element in root.iter():
             element.tag = element.tag.lower()
     return root
 
@@ -51,8 +52,9 @@ def _read(path: str | Path) -> bytes:
         if file.seek(0, 2) > MAX_XML_BYTES:
             raise UserError(f"{path}: past the limit of {MAX_XML_BYTES // 2**20} MiB for XML; split it")
         file.seek(0)
-        # Blank lines before the declaration are not valid XML. Moved after it, they keep every line's number.
-        return re.sub(rb"\A(\s+)(<\?xml[^>]*>)", rb"\2\1", file.read())
+        data = file.read()
+    # Blank lines before the declaration are not valid XML. Moved after it, they keep every line's number.
+    return _LATE_DECLARATION.sub(rb"\2\1", data) if data[:1].isspace() else data
 
 
 def _parse(
