@@ -43,10 +43,9 @@ class RSDataPreprocessor(BaseDataPreprocessor):
         images, samples = data["inputs"], self.cast_data(data.get("data_samples"))
         step, bands = self.pad_size_divisor, len(images[0])
         shape = tuple(-(-max(image.shape[axis] for image in images) // step) * step for axis in (1, 2))
-        batch = images[0].new_full((len(images), *shape, bands), FILL).permute(0, 3, 1, 2)
+        batch = images[0].new_full((len(images), *shape, bands), FILL, device=self.device).permute(0, 3, 1, 2)
         for slot, image in zip(batch, images):
-            slot[:, : image.shape[1], : image.shape[2]] = image
+            slot[:, : image.shape[1], : image.shape[2]].copy_(image, non_blocking=True)
         for sample in samples or ():
             sample.set_metainfo({"batch_input_shape": shape, "pad_shape": shape})
-        batch = self.cast_data(batch)
         return {"inputs": self.normalize(batch.flip(1) if bands == 3 else batch), "data_samples": samples}

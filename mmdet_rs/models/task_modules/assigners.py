@@ -63,10 +63,14 @@ def assign_simota(outputs: Outputs, targets: Targets) -> Matches:
     own = torch.arange(len(owners), device=owners.device)
     pairs = [(owners, own, box_iou(boxes, targets.boxes[owners]))]
     all_rows = torch.arange(len(targets.boxes), device=owners.device)
-    for rows, pool in zip(all_rows.split(targets.images.bincount().tolist()), own.split(images.bincount().tolist())):
+    # A search has a high fixed cost on a GPU, so there several images share one.
+    share = 1 if boxes.is_cpu else int(len(outputs.values) * (2**24 / (len(all_rows) * len(own) + 1)) ** 0.5) or 1
+    row_counts, pool_sizes = ((part // share).bincount().tolist() for part in (targets.images, images))
+    for rows, pool in zip(all_rows.split(row_counts), own.split(pool_sizes)):
         i, j, iou = sparse_iou(targets.boxes[rows], boxes[pool])
-        foreign = rows[i] != owners[pool[j]]
-        pairs.append((rows[i][foreign], pool[j][foreign], iou[foreign].float()))
+        i, j = rows[i], pool[j]
+        (foreign,) = ((i != owners[j]) & (targets.images[i] == images[j])).nonzero(as_tuple=True)
+        pairs.append((i[foreign], j[foreign], iou[foreign].float()))
     rows, candidates, iou = (torch.cat(column) for column in zip(*pairs))
 
     confidence = F.logsigmoid(picked[:, outputs.coder.channels, None])
