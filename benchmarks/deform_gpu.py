@@ -2,7 +2,8 @@
 
 It needs only torch, torchvision and Triton: run ``python -m benchmarks.deform_gpu`` in a copy of the repository.
 The shapes are those of ``deform.py`` at batch 8. Each side has the memory layout that suits it. Before it is timed,
-our kernel's output and gradients are compared with the ``torch`` backend's in float32.
+our kernel's output and gradients are compared with the ``torch`` backend's in float32. Calls are queued ten at a
+time, as a network's layers are, and timed by the host's clock, so Python's share counts.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from .harness import Row, Timing, measure, report
 
 TARGETS = {"forward": 4, "forward and backward": 3}
 BATCH = 8
+QUEUED = 10
 WHERE = {"device": "cuda", "dtype": torch.float16}
 
 
@@ -47,7 +49,12 @@ def check(ours: Callable[..., Tensor], case: Case) -> None:
 
 def cost(work: Callable[[], object]) -> tuple[Timing, int]:
     """The time, and the most bytes that are held at once beyond the inputs."""
-    timing = measure(work, repeats=30, warmup=3, seconds=0.5, wait=torch.cuda.synchronize)
+
+    def queue() -> None:
+        for _ in range(QUEUED):
+            work()
+
+    timing = measure(queue, repeats=15, seconds=0.3, wait=torch.cuda.synchronize) / QUEUED
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     work()

@@ -106,7 +106,8 @@ def peer_python(name: str) -> Path:
     if not folder.exists():
         print(f"Building {folder}; this takes some minutes.", file=sys.stderr)
         try:
-            subprocess.run(["bash", ROOT / "benchmarks" / "peers.sh", name, folder], check=True, stdout=sys.stderr)
+            command = ["bash", ROOT / "benchmarks" / "peers.sh", name, folder]
+            subprocess.run(command, check=True, stdout=sys.stderr, env={**os.environ, "OURS": sys.executable})
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)  # or half an environment would pass for a whole one
             raise

@@ -6,15 +6,13 @@ is in fp32, as that operator must be on a CPU. Our default is bf16 where the pro
 against mmcv that one runs in the peer's environment, so that both sides have the same torch.
 
 A training step is the time from one iteration of mmengine's ``Runner`` to the next, on NWPU VHR-10, with loading,
-the optimiser and the weights' average. An epoch is so many of those. It is on a GPU where both environments have one.
+the optimiser and the weights' average. All of this is on the CPU.
 """
 
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
-from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -22,7 +20,7 @@ import cv2
 import torch
 
 from .harness import Row, Timing, in_peer, measure, report, uses_bf16
-from .recipes import Data, mmyolo_config, nwpu, our_config
+from .recipes import Data, Finished, mmyolo_config, nwpu, our_config, train_until_finished
 
 DEFORMABLE, BASELINE = "dcn-yolo-l_paper_dota", "yolov7-l_dota"
 SIZE = 640
@@ -71,9 +69,6 @@ def time_steps(config: Any, batch: int, backend: str | None = None) -> Timing:
     from mmengine.hooks import Hook
     from mmengine.runner import Runner
 
-    class Finished(BaseException):
-        pass
-
     class Clock(Hook):
         priority = "LOWEST"
 
@@ -82,23 +77,14 @@ def time_steps(config: Any, batch: int, backend: str | None = None) -> Timing:
                 spread_offsets(runner.model, backend, torch.rand(batch, 3, 160, 160))
 
         def after_train_iter(self, runner: Runner, batch_idx: int, **_: Any) -> None:
-            if gpu:
-                torch.cuda.synchronize()
             ends.append(time.perf_counter())
-            if len(ends) > skipped + steps:
+            if len(ends) > STEPS:
                 raise Finished
 
-    gpu, ends = torch.cuda.is_available(), []
-    skipped, steps = (4, 15) if gpu else (0, STEPS)  # the first step is never counted
-    workers = 8 if gpu else 0
-    config.train_dataloader.update(batch_size=batch, num_workers=workers, persistent_workers=False, pin_memory=gpu)
-    config.update({f"{part}_{key}": None for part in ("val", "test") for key in ("dataloader", "evaluator", "cfg")})
-    with TemporaryDirectory() as folder, suppress(Finished):
-        config.update(work_dir=folder, log_level="ERROR", randomness={"seed": 0})
-        runner = Runner.from_cfg(config)
-        runner.register_hook(Clock())
-        runner.train()
-    return Timing.of([end - start for start, end in pairwise(ends[skipped:])])
+    ends: list[float] = []
+    config.train_dataloader.update(batch_size=batch, num_workers=0, persistent_workers=False, pin_memory=False)
+    train_until_finished(config, Clock())
+    return Timing.of([end - start for start, end in pairwise(ends)])
 
 
 def time_ours(data: Data, name: str, batch: int, fp32: bool, backend: str | None = None) -> Timing:
@@ -110,14 +96,7 @@ def time_ours(data: Data, name: str, batch: int, fp32: bool, backend: str | None
 
 
 def time_mmyolo(data: Data, batch: int) -> Timing:
-    config = mmyolo_config(data)
-    if torch.cuda.is_available():
-        config.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
-    return time_steps(config, batch)
-
-
-def has_gpu() -> bool:
-    return torch.cuda.is_available()
+    return time_steps(mmyolo_config(data), batch)
 
 
 def on_cpu(peer: str | None, function: Any, *arguments: Any) -> Timing:
@@ -143,12 +122,6 @@ def rows() -> Iterator[Row]:
         for fp32 in {False, uses_bf16()}:
             ours = on_cpu(None, time_ours, data, BASELINE, 2, fp32)
             yield Row(work + ", fp32" * fp32, ours, "mmyolo", theirs)
-        work = f"YOLOv7-L training step, GPU, {SIZE} px, batch 16"
-        if has_gpu() and in_peer("mmyolo", has_gpu):
-            ours = in_peer(None, time_ours, data, BASELINE, 16, False)
-            yield Row(work, ours, "mmyolo", in_peer("mmyolo", time_mmyolo, data, 16), 2)
-        else:
-            yield Row(work, None, "mmyolo", None, 2, "needs a GPU, and mmcv compiled for it")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Build one peer's environment: peers.sh compiled|evaluators|mmyolo|ultralytics FOLDER
+# Build one peer's environment: peers.sh compiled|evaluators|mmyolo|mmyolo-gpu|ultralytics FOLDER
 # mmyolo (GPL) and Ultralytics (AGPL) stay in these folders; the package never imports them.
 set -euo pipefail
 name=${1:?name a peer} folder=${2:?name a folder}
@@ -7,6 +7,13 @@ make_stack=$(dirname "$0")/../tools/make_stack.sh
 python=$folder/bin/python
 
 install() { "$python" -m pip install --quiet --disable-pip-version-check "$@"; }
+
+mmyolo_over() {
+    local packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+    "$1" -m venv --without-pip "$folder"
+    "$1" -c "$packages" >"$("$python" -c "$packages")/below.pth"
+    install --no-deps mmyolo==0.6.0 prettytable wcwidth
+}
 
 case $name in
 compiled)
@@ -20,8 +27,11 @@ mmyolo)
     # It needs compiled mmcv, so it is laid over that stack.
     compiled=$(dirname "$folder")/compiled
     [[ -x $compiled/bin/python ]] || bash "$make_stack" compiled "$compiled"
-    "$compiled/bin/python" -m venv --system-site-packages --without-pip "$folder"
-    install --no-deps mmyolo==0.6.0 prettytable wcwidth
+    mmyolo_over "$compiled/bin/python"
+    ;;
+mmyolo-gpu)
+    # That stack has no CUDA. Ours has, and its stand-in for mmcv's operators is enough, since training calls none.
+    mmyolo_over "${OURS:?name the interpreter of our own environment}"
     ;;
 ultralytics)
     "${PYTHON:-python3}" -m venv "$folder"
@@ -31,7 +41,7 @@ ultralytics)
     install --force-reinstall --no-deps "opencv-python-headless==$opencv"
     ;;
 *)
-    echo "Unknown peer $name; choose compiled, evaluators, mmyolo or ultralytics." >&2
+    echo "Unknown peer $name; choose compiled, evaluators, mmyolo, mmyolo-gpu or ultralytics." >&2
     exit 2
     ;;
 esac

@@ -1,7 +1,7 @@
 """Our configs and mmyolo's, pointed at one copy of NWPU VHR-10's training set in COCO's format."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -58,3 +58,19 @@ def mmyolo_config(data: Data) -> Any:
     config.train_dataloader.dataset.update(coco_dataset(data))
     config.model.bbox_head.head_module.num_classes = len(data.classes)
     return config
+
+
+class Finished(BaseException):
+    """Raised by a hook that has timed enough."""
+
+
+def train_until_finished(config: Any, clock: Any) -> None:
+    """Run a config's training, without validation, until the hook ``clock`` ends it."""
+    from mmengine.registry import RUNNERS
+
+    config.update({f"{part}_{key}": None for part in ("val", "test") for key in ("dataloader", "evaluator", "cfg")})
+    with TemporaryDirectory() as folder, suppress(Finished):
+        config.update(work_dir=folder, log_level="ERROR", randomness={"seed": 0})
+        runner = RUNNERS.get(config.get("runner_type", "Runner")).from_cfg(config)
+        runner.register_hook(clock)
+        runner.train()
