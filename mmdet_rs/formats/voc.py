@@ -50,8 +50,11 @@ def _read_file(file: str, context: Context) -> Entry:
 
 
 def _numbers(box: Element, tags: tuple[str, ...]) -> list[float]:
-    values = {child.tag: child.text or "" for child in box}
-    return [float(values[tag].replace(",", ".")) for tag in tags]
+    try:
+        return [*map(float, map(box.findtext, tags))]  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # a decimal comma, or a fault to name
+        values = {child.tag: child.text or "" for child in box}
+        return [float(values[tag].replace(",", ".")) for tag in tags]
 
 
 def _corners(item: Element, oriented: bool | None) -> list[float]:

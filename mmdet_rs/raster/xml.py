@@ -48,7 +48,7 @@ def element_lines(path: str | Path, *tags: str) -> list[int]:
 
 
 def _read(path: str | Path) -> bytes:
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
         if file.seek(0, 2) > MAX_XML_BYTES:
             raise UserError(f"{path}: past the limit of {MAX_XML_BYTES // 2**20} MiB for XML; split it")
         file.seek(0)
