@@ -2,7 +2,8 @@
 
 Runs are kept under ``runs/accuracy``. A stopped script goes on where it was, and several may share the work. Every
 run is scored alike: its last weights, on the validation split, by ``mmdet-rs eval``'s default protocol. Time is the
-processor time of training; set ``OMP_NUM_THREADS=1`` to make it that of one core.
+processor time of training; set ``OMP_NUM_THREADS=1`` to make it that of one core. Both sides train on a GPU if there
+is one. Such a run is not timed, nor is a resumed one.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import statistics
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -62,15 +64,16 @@ def all_runs() -> dict[str, Run]:
         for model in "dcn-yolo-n", f"yolo11n{kind}", f"yolo26n-p2{kind}":
             runs[f"tiny/{data}/{model}"] = Run(model, data, TINY[data], epochs)
     runs |= {f"long/{model}": Run(model, epochs=240) for model in ("dcn-yolo-n", "yolo11n")}
-    runs["short/nwpu/dcn-yolo-n"] = Run("dcn-yolo-n", epochs=30)
+    runs["long/half/dcn-yolo-n"] = Run("dcn-yolo-n", epochs=120)
     runs["short/ssdd/mwdpnet-n"] = Run("mwdpnet-n", "ssdd", epochs=10)
-    for model, parts in WITHOUT.items():
-        base = Run(model, "nwpu", TINY["nwpu"], 20)
-        runs |= {f"ablation/{model}/seed-{seed}": replace(base, options={"seed": seed}) for seed in range(3)}
-        runs[f"ablation/{model}/with-pretrained"] = replace(base, options=PRETRAINED)
+    schedules = {"ablation": (TINY["nwpu"], 20), "ablation-320": (320, 60)}
+    for (model, parts), (folder, schedule) in product(WITHOUT.items(), schedules.items()):
+        base = Run(model, "nwpu", *schedule)
+        runs |= {f"{folder}/{model}/seed-{seed}": replace(base, options={"seed": seed}) for seed in range(3)}
+        runs[f"{folder}/{model}/with-pretrained"] = replace(base, options=PRETRAINED)
         for part, changes in parts.items():
             changes = {f"model.{key}": value for key, value in changes.items()}
-            runs[f"ablation/{model}/without-{part}"] = replace(base, options={"cfg_options": changes})
+            runs[f"{folder}/{model}/without-{part}"] = replace(base, options={"cfg_options": changes})
     return runs
 
 
@@ -90,6 +93,7 @@ def _seconds() -> float:
 
 def _perform(run: Run, out: Path) -> dict[str, float]:
     import numpy as np
+    import torch
 
     from mmdet_rs.apis.evaluate import evaluate
     from mmdet_rs.evaluation import scores
@@ -103,14 +107,15 @@ def _perform(run: Run, out: Path) -> dict[str, float]:
     else:
         with TemporaryDirectory() as folder:
             data = write_yolo(read_labels(DATA / run.data / "train"), val, Path(folder))
-            in_peer("ultralytics", peer_train, run.model, data, out, imgsz=run.size, epochs=run.epochs)
+            in_peer("ultralytics", peer_train, run.model, data, out, imgsz=run.size, epochs=run.epochs, device=None)
         seconds, files, scenes = _seconds() - start, [scene.path for scene in val.scenes], []
         found = in_peer("ultralytics", peer_predict, out / "weights" / "last.pt", files, run.size)
         for scene, (outlines, labels, confidences) in zip(val.scenes, found):
             corners = to_corners(np.array(outlines)) if np.ndim(outlines) == 2 else outlines
             scenes.append(replace(scene, objects=Objects.of(corners, labels, confidences)))
         result = scores.evaluate(val, replace(val, scenes=scenes))
-    return {key: result.to_dict()[key] for key in ("AP", "AP50")} | ({} if resumed else {"seconds": seconds})
+    timed = not (resumed or torch.cuda.is_available())
+    return {key: result.to_dict()[key] for key in ("AP", "AP50")} | ({"seconds": seconds} if timed else {})
 
 
 def _table(results: dict[str, dict]) -> None:
@@ -122,7 +127,7 @@ def _table(results: dict[str, dict]) -> None:
             change = (
                 f"{result['AP'] * 100 - statistics.mean(seeds):+.1f} AP; they deviate by {statistics.stdev(seeds):.1f}"
             )
-        minutes = f"{result['seconds'] / 60:.1f}" if "seconds" in result else "resumed"
+        minutes = f"{result['seconds'] / 60:.1f}" if "seconds" in result else ""
         print(f"| {name} | {result['AP'] * 100:.1f} | {result['AP50'] * 100:.1f} | {minutes} | {change} |")
 
 

@@ -1,5 +1,7 @@
 """Overlap and NMS against shapely, on the Numba path and on the path that GPUs take."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import shapely
@@ -13,18 +15,19 @@ from mmdet_rs.geometry.nms import nms
 from mmdet_rs.geometry.overlap import box_iou, overlapping_pairs
 
 seeds = st.integers(0, 2**32 - 1)
+on_device = partial(torch.tensor, device="cuda" if torch.cuda.is_available() else "cpu")
 
 
 def device_iou(a, b, mode="iou"):
-    i, j, values = tensor_nms.device_iou(torch.tensor(a), torch.tensor(b), mode)
+    i, j, values = tensor_nms.device_iou(on_device(a), on_device(b), mode)
     overlaps = np.zeros((len(a), len(b)))
-    overlaps[i.numpy(), j.numpy()] = values.numpy()
+    overlaps[i.cpu().numpy(), j.cpu().numpy()] = values.cpu().numpy()
     return overlaps
 
 
 def device_nms(boxes, scores, threshold, labels=None):
-    labels = None if labels is None else torch.tensor(labels)
-    return tensor_nms.device_nms(torch.tensor(boxes), torch.tensor(scores), threshold, labels).numpy()
+    labels = None if labels is None else on_device(labels)
+    return tensor_nms.device_nms(on_device(boxes), on_device(scores), threshold, labels).cpu().numpy()
 
 
 every_iou = pytest.mark.parametrize("iou", [box_iou, device_iou])

@@ -153,6 +153,20 @@ def test_r6_a_batch_with_no_objects_pushes_scores_down(kind, oriented):
     assert maps[0].grad.min() == 0 < maps[0].grad.max() < math.inf
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@each_objective
+@each_box_kind
+def test_a_gpu_gives_the_losses_and_gradients_of_a_cpu(kind, oriented):
+    head, maps = make(kind, oriented, side=128, batch=5, noise=0.7)
+    samples = [sample_of(random_boxes(count, 128, 4, 40, oriented)) for count in (30, 0, 7, 60, 0)]
+    results = []
+    for device in "cpu", "cuda":
+        leaves = [item.detach().to(device).requires_grad_() for item in maps]
+        losses = head.to(device).loss(leaves, [sample.to(device) for sample in samples])
+        results.append((losses, torch.autograd.grad(sum(losses.values()), leaves)))
+    torch.testing.assert_close(*results, check_device=False, rtol=1e-3, atol=1e-4)
+
+
 @each_objective
 def test_ignored_objects_are_not_taught_as_background(kind):
     head, maps = make(kind)
