@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ..formats.regions import restrict
 # What tools add to the name of a source image: DOTA-style tile offsets, Roboflow's copies and VEDAI's two sensors.
 _TILE = re.compile(r"__[\d.]+__(\d+)___(\d+)")
 _DERIVED = re.compile(rf"{_TILE.pattern}.*|\.rf\.[0-9a-f]+$|_(co|ir)$")
+FEW_OBJECTS = 10  # a class with fewer cannot be learnt
 
 
 def select_split(
@@ -46,20 +48,41 @@ def select_split(
 
 
 def divide(scenes: list[Scene], ratios: Sequence[float], seed: int) -> list[list[Scene]]:
-    """One list of scenes for each ratio. Those cut from one source image stay together."""
+    """One list of scenes for each ratio, of which the first is for training.
+
+    Those cut from one source image stay together. A source is cut by area instead where there are too few to go
+    round, or where it would keep a class from training.
+    """
     sources = [_DERIVED.sub("", os.path.splitext(scene.name)[0]) for scene in scenes]
-    objects: dict[str, int] = defaultdict(int)
+    members: dict[str, list[Scene]] = defaultdict(list)
     for source, scene in zip(sources, scenes):
-        objects[source] += len(scene.objects)
+        members[source].append(scene)
     # Sources with and without objects are dealt apart, so that every part gets objects even where few images have any.
-    full, empty = [s for s in objects if objects[s]], [s for s in objects if not objects[s]]
-    by_area = len(full) < np.count_nonzero(ratios)
-    place = deal(empty, ratios, seed) | ({} if by_area else deal(full, ratios, seed))
+    full = [source for source, group in members.items() if any(len(scene.objects) for scene in group)]
+    place = deal(list(members.keys() - full), ratios, seed)
+    place |= deal(full, ratios, seed) if len(full) >= np.count_nonzero(ratios) else {}
+    counts = {source: _count(members[source]) for source in full}
+    taught = _count([scene for source in full if place.get(source) == 0 for scene in members[source]])
+    held_out = sorted(source for source in full if place.get(source))
+    for label, least in sorted(_needs(scenes, ratios).items()):
+        for source in sorted(held_out, key=lambda source: -counts[source][label]) if taught[label] < least else ():
+            if taught[label] < least and counts[source][label] and place.pop(source, None):
+                taught += _count(_by_area(members[source], ratios)[0])
     parts = [[s for s, source in zip(scenes, sources) if place.get(source) == i] for i in range(len(ratios))]
-    for lone in full if by_area else ():
-        for part, pieces in zip(parts, _by_area([s for s, source in zip(scenes, sources) if source == lone], ratios)):
+    for source in (source for source in full if source not in place):
+        for part, pieces in zip(parts, _by_area(members[source], ratios)):
             part += pieces
     return parts
+
+
+def _count(scenes: list[Scene]) -> Counter[int]:
+    """The targets of each class."""
+    return Counter(label for scene in scenes for label in scene.objects.labels[~scene.objects.difficult].tolist())
+
+
+def _needs(scenes: list[Scene], ratios: Sequence[float]) -> dict[int, float]:
+    """The fewest targets of each class that training should get: half of its share."""
+    return {label: n * ratios[0] / sum(ratios) / 2 for label, n in _count(scenes).items() if n >= FEW_OBJECTS}
 
 
 def deal(names: Sequence[str], ratios: Sequence[float], seed: int) -> dict[str, int]:
@@ -77,14 +100,26 @@ def deal(names: Sequence[str], ratios: Sequence[float], seed: int) -> dict[str, 
 def _by_area(scenes: list[Scene], ratios: Sequence[float]) -> list[list[Scene]]:
     """Cut one source into strips that share its objects in ``ratios``, across the axis along which they spread most.
 
-    Tile names serve only to keep overlapping tiles apart: a name that misleads moves the cut, but no box.
+    If that keeps a class from training, the strips run from the other end, or along the other axis.
     """
+    needs, tried = _needs(scenes, ratios), []
+    for narrow, step in product((False, True), (1, -1)):
+        parts = _strips(scenes, ratios[::step], narrow)[::step]
+        taught = _count(parts[0])
+        tried.append((sum(taught[label] < least for label, least in needs.items()), parts))
+        if not tried[-1][0]:
+            break
+    return min(tried, key=lambda pair: pair[0])[1]
+
+
+def _strips(scenes: list[Scene], ratios: Sequence[float], narrow: bool) -> list[list[Scene]]:
+    """Tile names serve only to keep overlapping tiles apart: a name that misleads moves the cut, but no box."""
     import shapely
 
     found = [_TILE.search(scene.name) for scene in scenes]
     origins = np.array([(int(m[1]), int(m[2])) if m else (0, 0) for m in found])
     centres = np.concatenate([scene.objects.corners.mean(1) + origin for scene, origin in zip(scenes, origins)])
-    axis = int(np.ptp(centres, axis=0).argmax())
+    axis = int(np.ptp(centres, axis=0).argmax()) ^ narrow
     along = np.sort(centres[:, axis])
     parts = np.sort(list(deal([str(i) for i in range(len(along))], ratios, 0).values()))
     between = np.concatenate([[-np.inf], np.round((along[1:] + along[:-1]) / 2), [np.inf]])

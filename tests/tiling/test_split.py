@@ -48,6 +48,29 @@ def test_a_single_scene_is_split_by_area_with_no_pixel_on_both_sides():
     assert (len(train.objects), len(val.objects)) == (8, 2)
 
 
+def row_of(labels):
+    boxes = np.array([[20 * i, 10, 20 * i + 10, 20] for i in range(len(labels))])
+    return Objects.of(to_corners(boxes), labels)
+
+
+def targets(scenes, split, **options):
+    part = select_split(Collection(("car", "ship", "plane"), scenes), split, **options).scenes
+    return np.bincount(np.concatenate([s.objects.labels[~s.objects.difficult] for s in part]), minlength=3).tolist()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_held_out_scene_that_would_take_a_class_with_it_is_cut_by_area(seed):
+    scenes = [Scene(str(label), row_of([label] * 50), size=(1000, 30)) for label in range(3)]
+    assert sorted(targets(scenes, "train", seed=seed)) == [40, 50, 50]
+    assert sorted(targets(scenes, "val", seed=seed)) == [0, 0, 10]
+
+
+@pytest.mark.parametrize("end", [1, -1])
+def test_a_cut_by_area_leaves_training_a_class_that_lies_at_either_end(end):
+    scenes = [Scene("a", row_of(([0] * 40 + [1] * 10)[::end]), size=(1000, 30))]
+    assert (targets(scenes, "train"), targets(scenes, "val")) == ([30, 10, 0], [10, 0, 0])
+
+
 def test_unlabelled_images_are_in_no_part():
     scenes = [Scene("a", ONE), Scene("b", ONE), Scene("c", Objects.of(), labelled=False)]
     assert names(scenes, "train") | names(scenes, "val") == {"a", "b"}

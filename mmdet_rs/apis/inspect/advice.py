@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...tiling.split import FEW_OBJECTS
+
 WINDOW = 640  # the default input of every model
-_FEW_OBJECTS = 10
 
 
 def advise(facts: dict[str, Any]) -> list[str]:
@@ -27,9 +28,9 @@ def _about_labels(facts: dict[str, Any]) -> Iterator[str]:
     elif windows["with_objects"] < windows["count"] / 4:
         share = f"{windows['with_objects']:,} of {windows['count']:,} windows of {windows['size']} px"
         yield f"Objects lie in only {share}. {favoured} If the rest was never labelled, give --aoi."
-    if rare := [name for name, found in facts["classes"].items() if 0 < found["objects"] < _FEW_OBJECTS]:
+    if rare := [name for name, found in facts["classes"].items() if 0 < found["objects"] < FEW_OBJECTS]:
         listed = ", ".join(rare[:10]) + ", …" * (len(rare) > 10)
-        yield f"Classes with under {_FEW_OBJECTS} objects (too few to learn, or misspelt): {listed}."
+        yield f"Classes with under {FEW_OBJECTS} objects (too few to learn, or misspelt): {listed}."
 
 
 def _about_imagery(imagery: dict[str, Any]) -> Iterator[str]:
