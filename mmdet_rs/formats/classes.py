@@ -101,7 +101,7 @@ def find_class_column(where: str, columns: Sequence[str], chosen: str | None, al
     if chosen is not None:
         found = [c for c in columns if c == chosen] or [c for c in columns if class_key(c) == class_key(chosen)]
         if not found:
-            raise UserError(f"{where}: has no column {chosen!r}; its columns are {', '.join(columns[:30]) or 'none'}")
+            raise UserError(f"{where}: has no column {chosen!r}; {_its_columns(columns)}")
         return found[0]
     for keys in (*_CLASS_COLUMNS, also):
         found = [column for column in columns if class_key(column) in keys]
@@ -110,3 +110,12 @@ def find_class_column(where: str, columns: Sequence[str], chosen: str | None, al
         if found:
             return found[0]
     return None
+
+
+def no_class_column(name: str, columns: Sequence[str]) -> str:
+    """What to tell the user about a table whose objects all got the class ``name``."""
+    return f"all are {name!r} unless --class-column names a column; {_its_columns(columns)}"
+
+
+def _its_columns(columns: Sequence[str]) -> str:
+    return f"its columns are {', '.join(columns[:30]) or 'none'}" + ", …" * (len(columns) > 30)

@@ -14,7 +14,7 @@ from ..common.errors import UserError
 from ..common.files import atomic
 from ..geometry.boxes import to_corners
 from ..raster.find import IMAGE_SUFFIXES, suffix_of
-from .classes import UNNAMED, ClassTable, class_key, find_class_column
+from .classes import UNNAMED, ClassTable, class_key, find_class_column, no_class_column
 from .entries import Context, Entry, split_in_name
 from .records import Collection
 from .rows import Rows
@@ -106,8 +106,9 @@ def read(files: list[str], context: Context) -> Iterator[Entry]:
     for file in files:
         split = split_in_name(file)
         rows = read_file(file, context.classes, context.class_column, scored=False)
-        if _label_column(file, _layout(read_head(file, _HEAD)), context.class_column) is None:
-            context.report("no class column", file, f"all are {UNNAMED!r}; --class-column names a column")
+        layout = _layout(read_head(file, _HEAD))
+        if layout and _label_column(file, layout, context.class_column) is None:
+            context.report("no class column", file, no_class_column(UNNAMED, layout.header))
         for entry in rows.entries():
             yield replace(entry, split=split)
 
@@ -136,10 +137,9 @@ def read_file(file: str, classes: ClassTable, class_column: str | None, scored: 
     return rows
 
 
-def _label_column(file: str, layout: _Layout | None, chosen: str | None) -> int | None:
-    header = layout.header if layout else []
-    name = find_class_column(file, header, chosen, also=("name",))
-    return None if name is None else header.index(name)
+def _label_column(file: str, layout: _Layout, chosen: str | None) -> int | None:
+    name = find_class_column(file, layout.header, chosen, also=("name",))
+    return None if name is None else layout.header.index(name)
 
 
 def _add_plain(rows: Rows, lines: list[str], start: int, columns: _Columns) -> bool:

@@ -14,7 +14,7 @@ from ..common.errors import UserError
 from ..raster import Raster
 from ..raster.find import suffix_of
 from ..raster.opening import driver_of, vrt_sources
-from .classes import UNNAMED, find_class_column
+from .classes import UNNAMED, find_class_column, no_class_column
 from .entries import Context, Entry, stem_of
 from .folder import name_key
 from .layers import Layer, feature_tables, read_layers
@@ -122,7 +122,7 @@ def _class_names(layers: list[Layer], context: Context) -> Iterator[list[str]]:
         if column is None:
             name = layer.name if by_layer else UNNAMED
             if layer.columns:
-                context.report("no class column", layer.file, f"all are {name!r}; --class-column names a column")
+                context.report("no class column", layer.file, no_class_column(name, list(layer.columns)))
             yield [name] * len(layer.geometries)
             continue
         names = texts(layer, column)

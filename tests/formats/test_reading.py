@@ -169,6 +169,7 @@ def test_a_csv_that_turns_untidy_after_many_rows_is_read_to_its_end(tmp_path, mo
 def test_a_csv_with_no_class_column_says_so(tmp_path):
     labels = read_labels(lay_out(tmp_path, {"a.csv": "image,what,x1,y1,x2,y2\na.png,car,10,20,40,30"}))
     assert (labels.classes, problems(labels)) == (("object",), {"no class column": 1})
+    assert labels.problems[0].message.endswith("its columns are image, what, x1, y1, x2, y2")
     assert read_labels(tmp_path, class_column="what").classes == ("car",)
 
 
