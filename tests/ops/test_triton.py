@@ -21,17 +21,25 @@ CASES = {
 }
 
 
+def differentiate_with(function, tensors, options, **constants):
+    """``differentiate``, with other values for some of the backend's constants."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in constants.items():
+            patch.setattr(f"mmdet_rs.ops.triton.function.{name}", value)
+        return differentiate(function, [t.cuda() if torch.cuda.is_available() else t for t in tensors], options)
+
+
 @pytest.fixture(scope="module")
 def run():
     """``differentiate``, where the kernels can run. The interpreter is chosen on import, so it gets its own process."""
     if torch.cuda.is_available():
-        yield lambda function, tensors, options: differentiate(function, [t.cuda() for t in tensors], options)
+        yield differentiate_with
         return
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("TRITON_INTERPRET", "1")
             pool.submit(int).result()
-        yield lambda *arguments: pool.submit(differentiate, *arguments).result()
+        yield lambda *arguments, **constants: pool.submit(differentiate_with, *arguments, **constants).result()
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -57,6 +65,12 @@ def test_n2_half_precision_samples_at_exact_positions_on_a_wide_map(run, dtype, 
     tensors, options = draw(batch=1, channels=4, size=(2, 256), kernel=1, padding=0, dtype=dtype)
     expected = differentiate(with_backend("torch"), [t.double() for t in tensors], options)
     assert_agree(run(TRITON, tensors, options), expected, tolerance)
+
+
+def test_a_large_batch_is_summed_in_parts_and_in_long_runs_of_rows(run):
+    tensors, options = draw(batch=3, channels=4, size=(9, 9), kernel=1, padding=0, stride=1, dtype=torch.float16)
+    expected = differentiate(with_backend("torch"), [t.double() for t in tensors], options)
+    assert_agree(run(TRITON, tensors, options, SUMS_BYTES=8 * tensors[0][0].numel(), PROGRAMS=2), expected, 3e-3)
 
 
 def test_a_wild_offset_samples_zero(run):

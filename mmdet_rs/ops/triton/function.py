@@ -1,7 +1,5 @@
-"""The Triton backend's autograd function: it sizes the tiles and launches the kernels."""
+"""The Triton backend's autograd function, which launches the kernels."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,59 +11,64 @@ from ...common.errors import UserError
 from .. import torch_backend
 from ..spec import Spec, dense, steps
 from . import kernels
+from .tiling import Geometry, Tiling, plan
 
 SUMS_BYTES = 32 << 20  # of float32 gradient for a half-precision input; a larger batch is taken in parts
+MOST_ROWS = 1 << 31  # the kernels divide rows in 32 bits
+PROGRAMS = 1024  # about how many share the weight's gradient: enough to fill a GPU, and each adds its sums atomically
 
 
-@dataclass(frozen=True)
-class Geometry:
-    """What the kernels are compiled for. Sizes of images are left out, so that new ones cost no compilation."""
-
-    kernel_height: int
-    kernel_width: int
-    stride_y: int
-    stride_x: int
-    padding_y: int
-    padding_x: int
-    dilation_y: int
-    dilation_x: int
-    deform_groups: int
-    logits: bool
-    channels: int
-    outputs: int
-    group_channels: int
-    group_outputs: int
-    part_channels: int
-    segment: int
+def _launch(kernel: Any, grid: tuple[int, ...], tiling: Tiling, geometry: Geometry, *arguments: Any) -> None:
+    """``arguments`` start with ``x`` and the field."""
+    x, field = arguments[:2]
+    (batch, _, height, width), (_, _, out_height, out_width) = x.shape, field.shape
+    sizes = batch * out_height * out_width, height, width, out_width, out_height * out_width, *steps(field)
+    kernel[grid](*arguments, *sizes, geometry, tiling)
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """The sides of a tile, and how many rows one program sums for the weight's gradient."""
-
-    channels: int
-    outputs: int
-    precision: str
-    rows: int = 64
-    run: int = 512
+def _blocks(count: int, side: int) -> int:
+    return -(-count // side)  # triton.cdiv takes several microseconds
 
 
-def _plan(x: Tensor, field: Tensor, weight: Tensor, spec: Spec) -> tuple[tuple[int, ...], Geometry, Tiling]:
-    """The arguments that every kernel ends with."""
-    channels, outputs = x.shape[1], len(weight)
-    group_channels, part_channels = channels // spec.groups, channels // spec.deform_groups
-    segment = math.gcd(group_channels, part_channels)
-    widths = channels, outputs, group_channels, outputs // spec.groups, part_channels, segment
+def _plan(x: Tensor, weight: Tensor, spec: Spec) -> tuple[Geometry, Tiling]:
+    return plan(spec, x.shape[1], weight.shape[0], x.element_size(), torch.backends.cuda.matmul.allow_tf32)
 
-    def side(count: int, most: int) -> int:
-        return min(max(triton.next_power_of_2(count), 16), most)  # tl.dot takes nothing under 16
 
-    precision = "tf32" if torch.backends.cuda.matmul.allow_tf32 else "ieee"
-    tiling = Tiling(
-        side(segment, 64 // x.element_size()), side(outputs // spec.groups, 256 // x.element_size()), precision
-    )
-    sizes = *x.shape[2:], field.shape[3], field.shape[2] * field.shape[3], *steps(field)
-    return sizes, Geometry(*spec.numbers(), *widths), tiling  # type: ignore[arg-type,call-arg]
+def _forward(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
+    geometry, tiling = _plan(x, weight, spec)
+    batch, _, height, width = field.shape
+    shape = batch, geometry.outputs, height, width
+    out = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
+    grid = _blocks(batch * height * width, tiling.rows), _blocks(geometry.group_outputs, tiling.outputs), spec.groups
+    with torch.cuda.device_of(x):
+        _launch(kernels.forward, grid, tiling, geometry, x, field, weight, bias, out)
+    return out
+
+
+def _input_gradients(x: Tensor, field: Tensor, weight: Tensor, grad: Tensor, spec: Spec) -> tuple[Tensor, Tensor]:
+    geometry, tiling = _plan(x, weight, spec)
+    grad_x, grad_field = torch.empty_like(x), torch.empty_like(field)
+    tensors, exact = (x, field, grad, grad_x, grad_field), x.dtype == torch.float32
+    step = max(SUMS_BYTES * x.shape[0] // (4 * x.numel()), 1)
+    parts = [tensors] if exact or step >= x.shape[0] else zip(*(tensor.split(step) for tensor in tensors))
+    for images, offsets, above, target, grad_offsets in parts:
+        sums = target.zero_() if exact else torch.zeros_like(target, dtype=torch.float32)
+        grid = _blocks(above.numel() // geometry.outputs, tiling.rows), spec.taps, geometry.deform_groups
+        _launch(kernels.input_gradients, grid, tiling, geometry, images, offsets, weight, above, sums, grad_offsets)
+        target.copy_(sums)
+        del sums  # or two would be held at once
+    return grad_x, grad_field
+
+
+def _weight_gradient(x: Tensor, field: Tensor, weight: Tensor, grad: Tensor, spec: Spec) -> Tensor:
+    geometry, tiling = _plan(x, weight, spec)
+    sums, rows = torch.zeros_like(weight, dtype=torch.float32), grad.numel() // geometry.outputs
+    across = _blocks(geometry.group_outputs, tiling.outputs)
+    down = geometry.channels // geometry.segment * _blocks(geometry.segment, tiling.channels)
+    run = _blocks(rows * spec.taps * across * down, PROGRAMS * tiling.rows) * tiling.rows
+    grid = _blocks(rows, run) * spec.taps, across, down
+    _launch(kernels.weight_gradient, grid, tiling, geometry, x, field, grad, sums, run)
+    return sums.to(weight.dtype)
 
 
 class _Convolution(torch.autograd.Function):
@@ -73,13 +76,7 @@ class _Convolution(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
         ctx.save_for_backward(x, field, weight)
         ctx.spec = spec
-        sizes, geometry, tiling = _plan(x, field, weight, spec)
-        out = x.new_empty(len(x), *field.shape[2:], len(weight)).permute(0, 3, 1, 2).detach()
-        total = out.numel() // len(weight)
-        grid = triton.cdiv(total, tiling.rows), triton.cdiv(geometry.group_outputs, tiling.outputs), spec.groups
-        with torch.cuda.device_of(x):
-            kernels.forward[grid](x, field, weight, bias, out, total, *sizes, geometry, tiling)
-        return out
+        return _forward(x, field, weight, bias, spec)
 
     @staticmethod
     @once_differentiable
@@ -87,39 +84,20 @@ class _Convolution(torch.autograd.Function):
         x, field, weight = ctx.saved_tensors
         x, field = dense(x, field)  # saved-tensor hooks may hand back another layout
         grad, weight = (tensor.contiguous(memory_format=torch.channels_last) for tensor in (grad, weight))
-        sizes, geometry, tiling = _plan(x, field, weight, ctx.spec)
-        positions, taps = field.shape[2] * field.shape[3], ctx.spec.taps
-        grad_x = grad_field = grad_weight = None
-        if ctx.needs_input_grad[0] or ctx.needs_input_grad[1]:
-            grad_x, grad_field = torch.empty_like(x), torch.empty_like(field)
-            exact = x.dtype == torch.float32
-            step = len(x) if exact else max(SUMS_BYTES // (4 * x[0].numel()), 1)
-            parts = zip(*(tensor.split(step) for tensor in (x, field, grad, grad_x, grad_field)))
-            for images, offsets, above, target, grad_offsets in parts:
-                sums = target.zero_() if exact else torch.zeros_like(target, dtype=torch.float32)
-                total = len(images) * positions
-                kernels.input_gradients[triton.cdiv(total, tiling.rows), taps, geometry.deform_groups](
-                    images, offsets, weight, above, sums, grad_offsets, total, *sizes, geometry, tiling
-                )
-                target.copy_(sums)
-        if ctx.needs_input_grad[2]:
-            sums, total = torch.zeros_like(weight, dtype=torch.float32), len(x) * positions
-            grid = (
-                triton.cdiv(total, tiling.run) * taps,
-                triton.cdiv(geometry.group_outputs, tiling.outputs),
-                geometry.channels // geometry.segment * triton.cdiv(geometry.segment, tiling.channels),
-            )
-            kernels.weight_gradient[grid](x, field, grad, sums, total, *sizes, geometry, tiling)
-            grad_weight = sums.to(weight.dtype)
-        grad_bias = grad.sum((0, 2, 3)) if ctx.needs_input_grad[3] else None
-        return grad_x, grad_field, grad_weight, grad_bias, None
+        needs, arguments = ctx.needs_input_grad, (x, field, weight, grad, ctx.spec)
+        grad_x, grad_field = _input_gradients(*arguments) if needs[0] or needs[1] else (None, None)
+        grad_weight = _weight_gradient(*arguments) if needs[2] else None
+        return grad_x, grad_field, grad_weight, grad.sum((0, 2, 3)) if needs[3] else None, None
 
 
 def convolve(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
     if not x.is_cuda and isinstance(kernels.forward, triton.JITFunction):  # the interpreter takes any tensor
         raise UserError(f"deform_conv2d: the triton backend was given tensors on {x.device}; use backend='auto'")
     # The gradients are summed by atomic additions in float32, whose order varies.
-    if x.dtype == torch.float64 or torch.are_deterministic_algorithms_enabled():
+    unsuited = x.dtype == torch.float64 or torch.are_deterministic_algorithms_enabled()
+    if unsuited or field.numel() // field.shape[1] >= MOST_ROWS:
         return torch_backend.convolve(x, field, weight, bias, spec)
     weight, bias = weight.contiguous(memory_format=torch.channels_last), None if bias is None else bias.contiguous()
-    return _Convolution.apply(*dense(x, field), weight, bias, spec)
+    tensors = *dense(x, field), weight, bias
+    recorded = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    return (_Convolution.apply if recorded else _forward)(*tensors, spec)

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 # Triton would otherwise compile anew whenever one of these became, or ceased to be, a multiple of 16.
-_kernel = triton.jit(do_not_specialize=["total", "height", "width", "out_width", "positions"])
+_kernel = triton.jit(do_not_specialize=["run", "total", "height", "width", "out_width", "positions"])
 
 
 @triton.jit
@@ -33,8 +33,9 @@ def _locate(
     across, the mask, and where the field holds the offsets and the mask.
     """
     taps: tl.constexpr = GEOMETRY.kernel_height * GEOMETRY.kernel_width
-    image, position = rows // positions, rows % positions
-    start = image * positions * (3 * GEOMETRY.deform_groups * taps) + position * position_step
+    # Division is several times as fast in 32 bits.
+    image, position = (rows.to(tl.int32) // positions).to(tl.int64), rows.to(tl.int32) % positions
+    start = image * positions * (3 * GEOMETRY.deform_groups * taps) + position.to(tl.int64) * position_step
     step = tl.cast(channel_step, tl.int64)
     offset_at = start + 2 * (part * taps + tap) * step
     mask_at = start + ((2 * GEOMETRY.deform_groups + part) * taps + tap) * step
@@ -159,21 +160,21 @@ def input_gradients(
 
 @_kernel
 def weight_gradient(
-    x, field, grad, grad_weight, total, height, width, out_width, positions, channel_step, position_step,
+    x, field, grad, grad_weight, run, total, height, width, out_width, positions, channel_step, position_step,
     GEOMETRY: tl.constexpr, TILING: tl.constexpr,
 ):  # fmt: skip
     """Adds to a float32 ``grad_weight``. Grid: runs of rows by taps, blocks of outputs, blocks of every segment."""
     taps: tl.constexpr = GEOMETRY.kernel_height * GEOMETRY.kernel_width
     blocks: tl.constexpr = (GEOMETRY.segment + TILING.channels - 1) // TILING.channels
-    run, tap = tl.program_id(0).to(tl.int64) // taps, tl.program_id(0) % taps
+    start, tap = tl.program_id(0).to(tl.int64) // taps * run, tl.program_id(0) % taps
     first = tl.program_id(2) // blocks * GEOMETRY.segment
     lanes = tl.program_id(2) % blocks * TILING.channels + tl.arange(0, TILING.channels)
     outputs = tl.program_id(1) * TILING.outputs + tl.arange(0, TILING.outputs)
     wanted, real = lanes < GEOMETRY.segment, outputs < GEOMETRY.group_outputs
     outputs += first // GEOMETRY.group_channels * GEOMETRY.group_outputs
     sums = tl.zeros((outputs.shape[0], lanes.shape[0]), tl.float32)
-    for block in range(0, TILING.run, TILING.rows):
-        rows = run * TILING.run + block + tl.arange(0, TILING.rows)
+    for block in range(0, run, TILING.rows):
+        rows = start + block + tl.arange(0, TILING.rows)
         live = rows < total
         pixel, exist, down, across, mask, _, _ = _locate(
             field, rows, live, tap, first // GEOMETRY.part_channels,
