@@ -66,7 +66,8 @@ def divide(scenes: list[Scene], ratios: Sequence[float], seed: int) -> list[list
     held_out = sorted(source for source in full if place.get(source))
     for label, least in sorted(_needs(scenes, ratios).items()):
         for source in sorted(held_out, key=lambda source: -counts[source][label]) if taught[label] < least else ():
-            if taught[label] < least and counts[source][label] and place.pop(source, None):
+            if taught[label] < least and counts[source][label] and source in place:
+                del place[source]
                 taught += _count(_by_area(members[source], ratios)[0])
     parts = [[s for s, source in zip(scenes, sources) if place.get(source) == i] for i in range(len(ratios))]
     for source in (source for source in full if source not in place):
