@@ -61,11 +61,11 @@ def all_runs() -> dict[str, Run]:
         for model in *WITHOUT, f"yolo11n{kind}":
             runs[f"{data}/{model}"] = Run(model, data, 320, epochs)
         runs[f"{data}/pretrained"] = Run("dcn-yolo-n", data, 320, epochs, PRETRAINED)
+        runs[f"tiny/{data}/pretrained"] = Run("dcn-yolo-n", data, TINY[data], epochs, PRETRAINED)
         for model in "dcn-yolo-n", f"yolo11n{kind}", f"yolo26n-p2{kind}":
             runs[f"tiny/{data}/{model}"] = Run(model, data, TINY[data], epochs)
     runs |= {f"long/{model}": Run(model, epochs=240) for model in ("dcn-yolo-n", "yolo11n")}
     runs["long/half/dcn-yolo-n"] = Run("dcn-yolo-n", epochs=120)
-    runs["short/ssdd/mwdpnet-n"] = Run("mwdpnet-n", "ssdd", epochs=10)
     schedules = {"ablation": (TINY["nwpu"], 20), "ablation-320": (320, 60)}
     for (model, parts), (folder, schedule) in product(WITHOUT.items(), schedules.items()):
         base = Run(model, "nwpu", *schedule)
