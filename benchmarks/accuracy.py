@@ -65,7 +65,6 @@ def all_runs() -> dict[str, Run]:
         for model in "dcn-yolo-n", f"yolo11n{kind}", f"yolo26n-p2{kind}":
             runs[f"tiny/{data}/{model}"] = Run(model, data, TINY[data], epochs)
     runs |= {f"long/{model}": Run(model, epochs=240) for model in ("dcn-yolo-n", "yolo11n")}
-    runs["long/half/dcn-yolo-n"] = Run("dcn-yolo-n", epochs=120)
     schedules = {"ablation": (TINY["nwpu"], 20), "ablation-320": (320, 60)}
     for (model, parts), (folder, schedule) in product(WITHOUT.items(), schedules.items()):
         base = Run(model, "nwpu", *schedule)
