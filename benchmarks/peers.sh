@@ -11,7 +11,8 @@ install() { "$python" -m pip install --quiet --disable-pip-version-check "$@"; }
 mmyolo_over() {
     local packages='import sysconfig; print(sysconfig.get_path("purelib"))'
     "$1" -m venv --without-pip "$folder"
-    "$1" -c "$packages" >"$("$python" -c "$packages")/below.pth"
+    # A plain path would skip that folder's own .pth files, one of which gives mmengine distutils on Python 3.12.
+    echo "import site; site.addsitedir(r'$("$1" -c "$packages")')" >"$("$python" -c "$packages")/below.pth"
     install --no-deps mmyolo==0.6.0 prettytable wcwidth
 }
 
