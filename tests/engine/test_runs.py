@@ -50,6 +50,14 @@ def state(folder, name="last.pth"):
     return checkpoint["state_dict"], checkpoint.get("optimizer", {}).get("state"), checkpoint["progress"]["best"]
 
 
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """Only on a CPU does a run repeat bit for bit."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("mmengine.device.utils.DEVICE", "cpu")
+
+
+@pytest.mark.usefixtures("no_gpu")
 @pytest.mark.parametrize(
     ("model", "number", "stop"),
     [("dcn-yolo-n", signal.SIGINT, KeyboardInterrupt), ("mwdpnet-n", signal.SIGTERM, SystemExit)],
