@@ -96,11 +96,10 @@ def _best_backend(device_type: str) -> str:
     if device_type == "cpu" and find_spec("numba"):
         return "cpu"
     if device_type == "cuda":
-        # mmcv comes first because the Triton kernels have yet to be checked on a GPU.
-        if mmcv_backend.available("cuda"):
-            return "mmcv"
         if find_spec("triton") and _passes_trial("triton", "cuda"):
             return "triton"
+        if mmcv_backend.available("cuda"):
+            return "mmcv"
     return "torch"
 
 
@@ -118,7 +117,7 @@ def _passes_trial(backend: str, device: str) -> bool:
             if any(not (a - b).norm() <= 0.01 * b.norm() for a, b in zip(found, expected)):
                 raise ArithmeticError("its values differ from the reference")
     except Exception as error:
-        warnings.warn(f"deform_conv2d: using the slower torch backend, as {backend} fails here: {error}", stacklevel=2)
+        warnings.warn(f"deform_conv2d: using a slower backend, as {backend} fails here: {error}", stacklevel=2)
         return False
     return True
 

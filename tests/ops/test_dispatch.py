@@ -60,9 +60,9 @@ def test_a_missing_backend_says_so(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("mmcv", "triton", "expected"), [(True, True, "mmcv"), (False, True, "triton"), (False, False, "torch")]
+    ("mmcv", "triton", "expected"), [(True, True, "triton"), (True, False, "mmcv"), (False, False, "torch")]
 )
-def test_on_a_gpu_auto_takes_mmcv_then_a_triton_that_works(monkeypatch, mmcv, triton, expected):
+def test_on_a_gpu_auto_takes_a_triton_that_works_then_mmcv(monkeypatch, mmcv, triton, expected):
     monkeypatch.setattr(mmcv_backend, "available", lambda device: mmcv)
     monkeypatch.setattr(dispatch, "find_spec", lambda name: True)
     monkeypatch.setattr(dispatch, "_passes_trial", lambda backend, device: triton)
