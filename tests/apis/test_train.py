@@ -13,6 +13,7 @@ from mmdet_rs.cli.main import main
 from mmdet_rs.common.errors import UserError
 from mmdet_rs.engine.transfer import adapt_stem
 from mmdet_rs.engine.weights import load_weights, read_checkpoint
+from mmdet_rs.models.backbones.timm_adapter import TimmBackbone
 from tests.helpers import NARROW, QUICK, draw_dataset
 
 SMALL = {**QUICK, **NARROW["dcn-yolo-n"]}
@@ -124,6 +125,20 @@ def test_a_timm_backbone_starts_from_its_file_with_its_own_normalisation(tmp_pat
     model = load_weights(run / "best.pth").build()
     torch.testing.assert_close(model.backbone.network.conv_stem.weight, source.conv_stem.weight.sum(1, keepdim=True))
     assert model.data_preprocessor.mean.item() == pytest.approx(255 * (0.485 + 0.456 + 0.406) / 3)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv4_conv_small", "resnet18"])
+def test_a_backbone_file_loads_whole_and_quietly_or_is_refused(tmp_path, caplog, name):
+    timm = pytest.importorskip("timm")
+    state = timm.create_model(name).state_dict()
+    torch.save(state, tmp_path / "right.pth")
+    torch.save(dict(list(state.items())[:20]), tmp_path / "part.pth")
+    torch.save(timm.create_model("convnext_atto").state_dict(), tmp_path / "other.pth")
+    TimmBackbone(name, file=str(tmp_path / "right.pth"), in_channels=4)
+    assert not caplog.text
+    for file in "other.pth", "part.pth":
+        with pytest.raises(UserError, match=f"{file}: does not hold weights of {name}"):
+            TimmBackbone(name, file=str(tmp_path / file))
 
 
 def test_a_stock_mmdet_config_trains_on_our_data_with_its_schedule_stretched(tmp_path):

@@ -1,7 +1,9 @@
 """Pretrained timm networks as backbones."""
 
+import logging
 from collections.abc import Sequence
 
+import torch
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
@@ -9,6 +11,8 @@ from ...common.errors import UserError
 from ...compat.stack import explained
 
 STRIDES = 4, 8, 16, 32
+# timm warns of the classifier's weights, which a backbone does not use.
+logging.getLogger("timm.models._builder").addFilter(lambda record: "Unexpected keys" not in record.getMessage())
 
 
 @MODELS.register_module()
@@ -47,8 +51,10 @@ class TimmBackbone(nn.Module):
             raise UserError(f"{name}: does not give maps at strides 4 to 32; choose a convolutional network") from error
         options = {"features_only": True, "in_chans": in_channels, "out_indices": indices}
         try:
-            overlay = {"file": file} if file and pretrained else None
-            self.network = timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=overlay, **options)
+            if file and pretrained:
+                self.network = _from_file(name, file, options)
+            else:
+                self.network = timm.create_model(name, pretrained=pretrained, **options)
         except Exception as error:  # The hub's client and each file format raise their own kinds.
             if file:
                 raise UserError(f"{file}: does not hold weights of {name}; give its model.safetensors") from error
@@ -62,3 +68,16 @@ class TimmBackbone(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.network(x))
+
+
+def _from_file(name: str, file: str, options: dict) -> nn.Module:
+    """timm passes over weights that a file lacks. They show by keeping the random values that they started with."""
+    import timm
+
+    with torch.random.fork_rng(devices=[]):
+        blank = timm.create_model(name, **options)
+    network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": file}, **options)
+    for (key, weight), start in zip(network.named_parameters(), blank.parameters()):
+        if weight.dim() > 1 and start.unique().numel() > 1 and torch.equal(weight, start):
+            raise KeyError(key)
+    return network
