@@ -61,7 +61,6 @@ def all_runs() -> dict[str, Run]:
         for model in *WITHOUT, f"yolo11n{kind}":
             runs[f"{data}/{model}"] = Run(model, data, 320, epochs)
         runs[f"{data}/pretrained"] = Run("dcn-yolo-n", data, 320, epochs, PRETRAINED)
-        runs[f"tiny/{data}/pretrained"] = Run("dcn-yolo-n", data, TINY[data], epochs, PRETRAINED)
         for model in "dcn-yolo-n", f"yolo11n{kind}", f"yolo26n-p2{kind}":
             runs[f"tiny/{data}/{model}"] = Run(model, data, TINY[data], epochs)
     runs |= {f"long/{model}": Run(model, epochs=240) for model in ("dcn-yolo-n", "yolo11n")}
