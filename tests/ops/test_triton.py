@@ -112,7 +112,7 @@ def test_kernels_compile_to_tensor_core_code(monkeypatch, capability, dtype):
 
     for name in ("forward", "input_gradients", "weight_gradient"):
         monkeypatch.setattr(kernels, name, Compiling(getattr(kernels, name)))
-    tensors, options = draw(channels=256, out=256, dtype=dtype)
+    tensors, options = draw(channels=128, out=128, dtype=dtype)
     differentiate(packed("triton"), channels_last(tensors), options)
     assert len(binaries) == 3
     for binary in binaries:

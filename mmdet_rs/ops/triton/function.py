@@ -11,7 +11,7 @@ from ...common.errors import UserError
 from .. import torch_backend
 from ..spec import Spec, dense, steps
 from . import kernels
-from .tiling import Geometry, Plan, Tiling, plan
+from .tiling import Geometry, Tiling, plan
 
 SUMS_BYTES = 32 << 20  # of float32 gradient for a half-precision input; a larger batch is taken in parts
 MOST_ROWS = 1 << 31  # the kernels divide rows in 32 bits
@@ -23,19 +23,19 @@ def _launch(kernel: Any, grid: tuple[int, ...], tiling: Tiling, geometry: Geomet
     x, field = arguments[:2]
     (batch, _, height, width), (_, _, out_height, out_width) = x.shape, field.shape
     sizes = batch * out_height * out_width, height, width, out_width, out_height * out_width, *steps(field)
-    kernel[grid](*arguments, *sizes, geometry, tiling, num_stages=tiling.stages)
+    kernel[grid](*arguments, *sizes, geometry, tiling)
 
 
 def _blocks(count: int, side: int) -> int:
     return -(-count // side)  # triton.cdiv takes several microseconds
 
 
-def _plan(x: Tensor, weight: Tensor, spec: Spec) -> Plan:
+def _plan(x: Tensor, weight: Tensor, spec: Spec) -> tuple[Geometry, Tiling]:
     return plan(spec, x.shape[1], weight.shape[0], x.element_size(), torch.backends.cuda.matmul.allow_tf32)
 
 
 def _forward(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Tensor:
-    geometry, tiling, _, _ = _plan(x, weight, spec)
+    geometry, tiling = _plan(x, weight, spec)
     batch, _, height, width = field.shape
     shape = batch, geometry.outputs, height, width
     out = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
@@ -46,7 +46,7 @@ def _forward(x: Tensor, field: Tensor, weight: Tensor, bias: Tensor | None, spec
 
 
 def _input_gradients(x: Tensor, field: Tensor, weight: Tensor, grad: Tensor, spec: Spec) -> tuple[Tensor, Tensor]:
-    geometry, _, tiling, _ = _plan(x, weight, spec)
+    geometry, tiling = _plan(x, weight, spec)
     grad_x, grad_field = torch.empty_like(x), torch.empty_like(field)
     tensors, exact = (x, field, grad, grad_x, grad_field), x.dtype == torch.float32
     step = max(SUMS_BYTES * x.shape[0] // (4 * x.numel()), 1)
@@ -61,7 +61,7 @@ def _input_gradients(x: Tensor, field: Tensor, weight: Tensor, grad: Tensor, spe
 
 
 def _weight_gradient(x: Tensor, field: Tensor, weight: Tensor, grad: Tensor, spec: Spec) -> Tensor:
-    geometry, _, _, tiling = _plan(x, weight, spec)
+    geometry, tiling = _plan(x, weight, spec)
     sums, rows = torch.zeros_like(weight, dtype=torch.float32), grad.numel() // geometry.outputs
     across = _blocks(geometry.group_outputs, tiling.outputs)
     down = geometry.channels // geometry.segment * _blocks(geometry.segment, tiling.channels)

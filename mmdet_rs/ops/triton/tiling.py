@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 from ..spec import Spec
 
@@ -32,27 +31,16 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Tiling:
-    """The sides of a tile, how many tiles are loaded ahead, and the precision of float32 products."""
+    """The sides of a tile, and the precision of float32 products."""
 
     rows: int
     channels: int
     outputs: int
-    stages: int
     precision: str
 
 
-class Plan(NamedTuple):
-    """A geometry, and each kernel's tiling."""
-
-    geometry: Geometry
-    forward: Tiling
-    input_gradients: Tiling
-    weight_gradient: Tiling
-
-
 @cache
-def plan(spec: Spec, channels: int, outputs: int, element_size: int, tf32: bool) -> Plan:
-    """The tiles were timed on an H100, and fit the 99 KB of shared memory that smaller GPUs give a block."""
+def plan(spec: Spec, channels: int, outputs: int, element_size: int, tf32: bool) -> tuple[Geometry, Tiling]:
     group_channels, part_channels = channels // spec.groups, channels // spec.deform_groups
     segment, group_outputs = math.gcd(group_channels, part_channels), outputs // spec.groups
     widths = channels, outputs, group_channels, group_outputs, part_channels, segment
@@ -60,10 +48,5 @@ def plan(spec: Spec, channels: int, outputs: int, element_size: int, tf32: bool)
     def side(count: int, most_bytes: int) -> int:
         return min(max(1 << (count - 1).bit_length(), 16), most_bytes // element_size)  # tl.dot takes nothing under 16
 
-    def tiling(channel_bytes: int, output_bytes: int, stages: int) -> Tiling:
-        precision = "tf32" if tf32 else "ieee"
-        return Tiling(64, side(segment, channel_bytes), side(group_outputs, output_bytes), stages, precision)
-
-    geometry = Geometry(*spec.numbers(), *widths)  # type: ignore[arg-type,call-arg]
-    # Loading ahead sends the gathered pixels through shared memory, which only a wide product repays.
-    return Plan(geometry, tiling(64, 512, 3 if group_outputs > 64 else 1), tiling(64, 256, 3), tiling(128, 256, 1))
+    tiling = Tiling(64, side(segment, 64), side(group_outputs, 256), "tf32" if tf32 else "ieee")
+    return Geometry(*spec.numbers(), *widths), tiling  # type: ignore[arg-type,call-arg]
