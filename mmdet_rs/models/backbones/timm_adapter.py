@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from mmdet.registry import MODELS
@@ -70,7 +71,7 @@ class TimmBackbone(nn.Module):
         return tuple(self.network(x))
 
 
-def _from_file(name: str, file: str, options: dict) -> nn.Module:
+def _from_file(name: str, file: str, options: dict) -> Any:
     """timm passes over weights that a file lacks. They show by keeping the random values that they started with."""
     import timm
 
