@@ -60,7 +60,8 @@ def test_a_missing_backend_says_so(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("mmcv", "triton", "expected"), [(True, True, "triton"), (True, False, "mmcv"), (False, False, "torch")]
+    ("mmcv", "triton", "expected"),
+    [(True, True, "triton"), (False, True, "triton"), (True, False, "mmcv"), (False, False, "torch")],
 )
 def test_on_a_gpu_auto_takes_a_triton_that_works_then_mmcv(monkeypatch, mmcv, triton, expected):
     monkeypatch.setattr(mmcv_backend, "available", lambda device: mmcv)

@@ -79,6 +79,6 @@ def _from_file(name: str, file: str, options: dict) -> Any:
         blank = timm.create_model(name, **options)
     network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": file}, **options)
     for (key, weight), start in zip(network.named_parameters(), blank.parameters()):
-        if weight.dim() > 1 and start.unique().numel() > 1 and torch.equal(weight, start):
+        if weight.dim() > 1 and torch.equal(weight, start) and start.unique().numel() > 1:
             raise KeyError(key)
     return network
